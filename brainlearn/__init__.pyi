@@ -1,0 +1,29 @@
+from . import datasets as datasets
+from . import dbn as dbn
+from . import encoders as encoders
+from . import penalties as penalties
+from . import readouts as readouts
+from .brian.equation_files import load_equations as load_equations
+from .brian.function import function as function
+from .comparison.compare import compare as compare
+from .comparison.report import Comparison as Comparison
+from .comparison.simulate import simulate as simulate
+from .dbn.siegert import siegert_rate as siegert_rate
+from .errors import DivergenceError as DivergenceError
+from .errors import UnsupportedError as UnsupportedError
+from .fitting.fit import Fit as Fit
+from .fitting.fit import fit_traces as fit_traces
+from .model.build import mirror as mirror
+from .model.module import Mirror as Mirror
+from .model.results import Result as Result
+from .model.results import State as State
+from .model.trainable import Trainable as Trainable
+from .program.surrogate import Surrogate as Surrogate
+from .program.surrogate import arctan as arctan
+from .program.surrogate import fast_sigmoid as fast_sigmoid
+from .program.surrogate import triangle as triangle
+from .training.checkpoints import load_checkpoint as load_checkpoint
+from .training.checkpoints import save_checkpoint as save_checkpoint
+from .training.trainer import Trainer as Trainer
+
+__version__: str

@@ -1,0 +1,9 @@
+"""The errors that users may want to catch."""
+
+
+class UnsupportedError(NotImplementedError):
+    """Part of a network cannot be mirrored exactly."""
+
+
+class DivergenceError(FloatingPointError):
+    """An integration blew up during training."""

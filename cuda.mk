@@ -1,0 +1,40 @@
+# brian2cuda pins its own Brian2, so its tests have their own environment.
+CUDA_VENV ?= .venv-cuda
+GPU_VENV ?= .venv-gpu
+GPU_PYTHON ?= $(GPU_VENV)/bin/python
+
+# A whole CUDA toolkit from NVIDIA's wheels, which need neither a GPU nor a driver.
+CUDA_TOOLS := 'cuda-toolkit[cccl,crt,cudart,curand,nvcc,nvvm,profiler]==13.0.2'
+NVRTC := 'cuda-toolkit[nvrtc]==13.0.2' 'cuda-bindings==13.*'
+TOOLKIT = $(abspath $(wildcard $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13))
+KERNEL_TESTS := tests/cuda/test_cuda_kernels.py
+STANDALONE_TESTS := tests/cuda/test_standalone.py
+
+.PHONY: test-cuda test-gpu
+
+$(CUDA_VENV)/installed: setup.cfg constraints.txt cuda.mk
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/pip install --quiet --constraint constraints.txt torch
+	$(CUDA_VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev,cuda]' $(CUDA_TOOLS)
+	cd $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13 && ln -sfn lib lib64 && ln -sf libcurand.so.10 lib/libcurand.so
+	touch $@
+
+test-cuda: install $(CUDA_VENV)/installed
+	$(PIP) $(NVRTC)
+	CUDA_PATH='$(TOOLKIT)' $(CUDA_VENV)/bin/pytest $(STANDALONE_TESTS) \
+		tests/cuda/test_cuda_builds.py tests/cuda/test_host_threads.py
+	OMP_NUM_THREADS=1 LD_PRELOAD="$$(g++ -print-file-name=libtsan.so)" \
+		TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \
+		$(BIN)/python -m pytest --capture=sys --sanitized $(KERNEL_TESTS)
+
+# Without constraints.txt, so that torch comes as its CUDA build.
+$(GPU_VENV)/installed: setup.cfg cuda.mk
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install --quiet --editable '.[dev,cuda]' 'jax[cuda13]' optax
+	touch $@
+
+# To use an environment that has all this already: make test-gpu GPU_PYTHON=python
+test-gpu: $(if $(filter $(GPU_VENV)/%,$(GPU_PYTHON)),$(GPU_VENV)/installed)
+	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --numprocesses 8 -rfEs --gpu \
+		$(KERNEL_TESTS) $(STANDALONE_TESTS) tests/cuda/test_gpu.py
+	$(GPU_PYTHON) benchmarks/gpu.py $(BENCH)

@@ -1,0 +1,1 @@
+"""Brian2 models with their constants, as TOML files."""
