@@ -1,0 +1,1 @@
+"""The intermediate representation of a network, and the passes that rewrite it."""
