@@ -1,0 +1,1 @@
+"""Everything that touches Brian2's internals: reading, syncing and simulating networks."""

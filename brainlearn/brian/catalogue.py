@@ -1,0 +1,285 @@
+"""Name every value that a network's code can read, and find those that a user refers to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from brian2 import PoissonGroup, Subgroup, TimedArray
+from brian2.core.functions import DEFAULT_CONSTANTS
+from brian2.core.namespace import DEFAULT_UNITS
+from brian2.core.variables import ArrayVariable, Constant, VariableView
+from brian2.synapses.synapses import SynapticPathway
+
+from brainlearn.brian.blocks import Block
+from brainlearn.program.clocks import Clock
+from brainlearn.program.expr import ELEMENT, ZERO, Array, DType, Expr, Role, apply, as_expr
+from brainlearn.program.program import Selection
+
+_SECOND = (0, 0, 1, 0, 0, 0, 0)
+
+
+@dataclass(frozen=True)
+class External:
+    """A constant or TimedArray that ``holder`` finds in a namespace."""
+
+    holder: Any
+    name: str
+    value: Any
+
+    @property
+    def group(self) -> str:
+        """The group that a user would say has it, since monitors and subgroups only borrow it."""
+        owner = self.holder
+        while not hasattr(owner, "target") and hasattr(owner, "source"):
+            owner = owner.source
+        return owner.name
+
+
+class Catalogue:
+    """The arrays of one network. Brian2 variables are known by identity, not by name."""
+
+    def __init__(self, objects: list[Any], blocks: list[Block]) -> None:
+        self.objects = {obj.name: obj for obj in objects}
+        self.values: dict[str, np.ndarray] = {}
+        self.dimensions: dict[str, tuple[float, ...]] = {}
+        self.variables: dict[str, ArrayVariable] = {}
+        self.externals: dict[str, External] = {}
+        self.clocks: dict[str, Clock] = {}
+        self.per_trial: set[str] = set()
+        self.scheduled_clocks = {self.clock(obj.clock).name for obj in objects}
+        self._names: dict[int, str] = {}
+        for obj in objects:
+            if isinstance(obj, SynapticPathway):
+                self._register(obj.variables["delay"], f"{obj.name}.delay")
+        self.written = {self.name_of(var) for block in blocks for var in _written_by(block)}
+        for block in blocks:
+            for name, value in block.variables.items():
+                if _is_external(block, name):
+                    self._register_external(External(block.runner.group, name, value))
+
+    def clock(self, clock: Any) -> Clock:
+        if clock.name not in self.clocks:
+            if "dt" in clock.variables:
+                self.clocks[clock.name] = Clock(clock.name, float(clock.dt_))
+            else:
+                times = np.asarray(clock.variables["times"].get_value())
+                self.clocks[clock.name] = Clock(clock.name, None, tuple(times[np.isfinite(times)]))
+        return self.clocks[clock.name]
+
+    def name_of(self, variable: ArrayVariable) -> str:
+        if id(variable) not in self._names:
+            try:
+                owner = variable.owner.name
+            except ReferenceError:  # a subgroup that nothing holds any more
+                owner = f"subgroup_{len(self._names)}"
+            self._register(variable, f"{owner}.{variable.name}")
+        return self._names[id(variable)]
+
+    def _register(self, variable: ArrayVariable, name: str) -> None:
+        if name in self.variables:
+            name = f"{name}_{len(self._names)}"
+        self._names[id(variable)], self.variables[name] = name, variable
+        values = np.array(variable.get_value()).reshape(-1)  # a copy: Brian2 may free its own
+        if _is_event_space(variable):
+            fired = values[: values[-1]]
+            values = np.zeros(len(values) - 1, dtype=bool)
+            values[fired] = True
+        self.values[name] = values.astype(float) if values.dtype.kind == "f" else values
+        self.dimensions[name] = tuple(variable.dim._dims)
+
+    def _register_external(self, external: External) -> None:
+        name, value = f"{external.holder.name}.{external.name}", external.value
+        self.externals[name], self.dimensions[name] = external, tuple(value.dim._dims)
+        number = value.values if isinstance(value, TimedArray) else value.value
+        self.values[name] = np.array(number).reshape(-1)
+
+    def add(self, name: str, values: np.ndarray, dtype: DType, role: Role = Role.SHARED) -> Array:
+        """An array that Brian2 keeps elsewhere, or not at all."""
+        self.values[name] = values
+        return Array(name, len(values), dtype, role)
+
+    def array(self, name: str) -> Array:
+        values = self.values[name]
+        role = Role.TRIAL if name in self.per_trial else Role.SHARED
+        role = Role.STATE if name in self.written else role
+        if name in self.variables and _is_event_space(self.variables[name]):
+            return Array(name, len(values), DType.EVENT, Role.STATE)
+        if values.dtype.kind == "b":
+            dtype = DType.BOOL
+        elif values.dtype.kind in "iu":
+            # A count that may outgrow int32 is held in float64, which is exact up to 2**53.
+            largest = np.abs(values).max(initial=0) if role is Role.SHARED else 0
+            if role is not Role.SHARED and name in self.variables:
+                largest = np.iinfo(values.dtype).max
+            dtype = DType.INT if largest < 2**31 else DType.WIDE
+        elif role is Role.STATE and self.dimensions[name] != _SECOND:
+            dtype = DType.REAL
+        else:
+            dtype = DType.WIDE
+        return Array(name, len(values), dtype, role)
+
+    def array_of(self, variable: ArrayVariable) -> Array:
+        return self.array(self.name_of(variable))
+
+    def pathway_of(self, array: str) -> Any:
+        """The pathway whose delays are ``array``, or None."""
+        owner = self.objects.get(array.removesuffix(".delay"))
+        return owner if isinstance(owner, SynapticPathway) else None
+
+    def index(self, name: str, variables: Mapping[str, Any], indices: Mapping[str, str]) -> Expr:
+        """The position at which the running element finds variable ``name``."""
+        through = indices[name]
+        if through == "0" or variables[name].scalar:
+            return ZERO
+        if through == "_idx":
+            return ELEMENT
+        index = self.read(through, variables, indices)
+        table, limit = self.array_of(variables[through]), len(self.array_of(variables[name]))
+        if table.role is not Role.SHARED:
+            return apply("clip", apply("int", index), 0, limit - 1)
+        values = self.values[table.name]
+        if len(values) and not 0 <= values.min() <= values.max() < limit:
+            raise IndexError(f"'{table.name}' points outside the {limit} values of '{name}'")
+        return index
+
+    def read(self, name: str, variables: Mapping[str, Any], indices: Mapping[str, str]) -> Expr:
+        """The value of a variable that Brian2 stores, for the running element."""
+        variable = variables[name]
+        if (clock := _clock_of(variable)) is not None and variable.name != "dt":
+            return self.clock(clock).read("t" if variable.name == "t" else "step")
+        array, index = self.array_of(variable), self.index(name, variables, indices)
+        values = self.values[array.name]
+        fixed = variable.read_only and array.role is Role.SHARED and array.dtype is DType.INT
+        if fixed and len(values) and (np.diff(values) == 1).all():
+            return index + int(values[0])
+        return array.at(index)
+
+    def value(self, block: Block, name: str) -> Expr:
+        """What a name that is no temporary means in a block."""
+        variable = block.variables[name]
+        if not isinstance(variable, Constant):
+            return self.read(name, block.variables, block.indices)
+        if _is_external(block, name):
+            return self.array(f"{block.runner.group.name}.{name}").at(0)
+        return as_expr(np.asarray(variable.value).item())
+
+    def select(self, item: Any) -> Selection:
+        """Find a variable, constant or TimedArray, given as an object or by name."""
+        if isinstance(item, VariableView):
+            return self._select_variable(item.variable, item.index_var)
+        if isinstance(item, TimedArray):
+            names = [name for name, known in self.externals.items() if known.value is item]
+            if not names:
+                raise ValueError(f"no equation of the network calls the TimedArray '{item.name}'")
+            return self._select_externals(self.externals[names[0]].name, names)
+        if not isinstance(item, str):
+            raise TypeError(
+                f"expected a variable such as S.w or a name such as 'exc.tau', not {item!r}"
+            )
+        owner, _, name = item.rpartition(".")
+        obj: Any = self.objects.get(owner)
+        if name == "delay" and hasattr(obj, "pre"):
+            obj = obj.pre
+        scope: Any = getattr(obj, "variables", {})
+        if isinstance(scope.get(name), ArrayVariable):
+            return self._select_variable(scope[name], scope.get(scope.indices[name]))
+        names = [
+            full
+            for full, known in self.externals.items()
+            if known.name == name and owner in ("", known.group)
+        ]
+        if not names:
+            raise KeyError(
+                f"the network has no variable or constant '{item}'; it has {self._choices()}"
+            )
+        return self._select_externals(item, names)
+
+    def _choices(self) -> list[str]:
+        names = {known.name for known in self.externals.values()}
+        for owner, obj in self.objects.items():
+            own = ["delay"] if isinstance(obj, SynapticPathway) else declared_variables(obj)
+            names.update(f"{owner}.{name}" for name in own)
+        return sorted(names)
+
+    def _select_variable(self, variable: Any, index: Any) -> Selection:
+        if not isinstance(variable, ArrayVariable):
+            raise ValueError(f"'{variable.name}' is a subexpression; choose a value that it uses")
+        name = self.name_of(variable)
+        owner = name.partition(".")[0]
+        if owner not in self.objects and not any(
+            getattr(obj, "variables", {}).get(key) is variable
+            for obj in self.objects.values()
+            for key in getattr(obj, "variables", ())
+        ):
+            raise ValueError(f"'{name}' belongs to '{owner}', which is not in the network")
+        if variable.read_only:
+            raise ValueError(f"'{name}' is read-only")
+        if getattr(index, "name", None) != "_sub_idx":
+            return Selection(name, (name,), 0, len(self.values[name]))
+        start = int(index.get_value()[0])
+        stop = start + index.size
+        return Selection(f"{name}[{start}:{stop}]", (name,), start, stop)
+
+    def _select_externals(self, label: str, names: list[str]) -> Selection:
+        first = self.values[names[0]]
+        if any(not np.array_equal(self.values[name], first) for name in names):
+            raise ValueError(f"'{label}' differs between groups; name one of {names}")
+        for name in names:  # a whole number that is chosen need not stay one
+            self.values[name] = self.values[name].astype(float)
+        return Selection(label, tuple(names), 0, len(first))
+
+    def timed_array(self, block: Block, name: str) -> Array:
+        array = self.array(f"{block.runner.group.name}.{name}")
+        size = None if array.role is Role.TRIAL else array.size
+        return replace(array, size=size, dtype=DType.REAL)
+
+
+def declared_variables(obj: Any) -> list[str]:
+    """The stored variables of a group's own model, without those that it only borrows."""
+    if isinstance(obj, Subgroup):
+        return []
+    names = {"rates"} if isinstance(obj, PoissonGroup) else set()
+    for equations in ("equations", "event_driven"):
+        names.update(getattr(vars(obj).get(equations), "names", ()))
+    return sorted(name for name in names if isinstance(obj.variables.get(name), ArrayVariable))
+
+
+def kind_of(obj: Any) -> str:
+    """The name of Brian2's own class, even for an object of a user's subclass."""
+    return next(cls for cls in type(obj).__mro__ if cls.__module__.startswith("brian2.")).__name__
+
+
+def parent_of(group: Any) -> Any:
+    return group.source if isinstance(group, Subgroup) else group
+
+
+def _is_event_space(variable: ArrayVariable) -> bool:
+    return variable.name.startswith("_") and variable.name.endswith("space")
+
+
+def _clock_of(variable: ArrayVariable) -> Any:
+    try:
+        return variable.owner if hasattr(variable.owner, "set_interval") else None
+    except ReferenceError:
+        return None
+
+
+def _is_external(block: Block, name: str) -> bool:
+    return (
+        isinstance(block.variables[name], Constant | TimedArray)
+        and name not in block.runner.group.variables
+        and name not in getattr(block.runner, "variables", ())
+        and name not in DEFAULT_CONSTANTS
+        and name not in DEFAULT_UNITS
+    )
+
+
+def _written_by(block: Block) -> list[ArrayVariable]:
+    names = [statement.var for statement in (*block.scalar, *block.vector)]
+    if block.runner.template == "summed_variable":
+        names.append(block.runner.target_varname)
+    if block.runner.template == "threshold" and block.runner.template_kwds["_uses_refractory"]:
+        names += ["not_refractory", "lastspike"]
+    written = (block.variables.get(name) for name in names)
+    return [variable for variable in written if isinstance(variable, ArrayVariable)]

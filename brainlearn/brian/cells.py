@@ -1,0 +1,101 @@
+"""Copy a single neuron into a group whose members can differ in some of its values."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from brian2 import Equations, NeuronGroup, get_dimensions
+from brian2.equations.equations import DIFFERENTIAL_EQUATION, PARAMETER, SingleEquation
+from brian2.utils.stringtools import get_identifiers
+
+from brainlearn.brian.logs import mark_as_used
+from brainlearn.errors import UnsupportedError
+
+
+def check_single_cell(cell: Any) -> None:
+    """Refuse a group that does more than its equations, events and resets say."""
+    if not isinstance(cell, NeuronGroup):
+        raise TypeError(f"expected a NeuronGroup of one neuron, not {type(cell).__name__}")
+    if len(cell) != 1:
+        raise ValueError(f"expected a NeuronGroup of one neuron, and '{cell.name}' has {len(cell)}")
+    own = [cell.state_updater, cell.subexpression_updater]
+    own += [*cell.thresholder.values(), *cell.resetter.values()]
+    extras = [obj.name for obj in cell.contained_objects if not any(obj is each for each in own)]
+    extras += [name for name, each in cell.user_equations.items() if "linked" in each.flags]
+    if extras:
+        raise UnsupportedError(
+            f"'{cell.name}' cannot be copied with {extras}. Write what run_regularly or a linked "
+            "variable does into its equations."
+        )
+
+
+def is_integrated(cell: NeuronGroup, name: str) -> bool:
+    return name in cell.equations and cell.equations[name].type == DIFFERENTIAL_EQUATION
+
+
+def stored_names(cell: NeuronGroup) -> set[str]:
+    return cell.equations.diff_eq_names | cell.equations.parameter_names
+
+
+def names_used_by(cell: NeuronGroup) -> set[str]:
+    """The identifiers in the cell's equations, conditions and resets."""
+    texts = [*cell.events.values(), *cell.event_codes.values(), cell._refractory]
+    found = (get_identifiers(text) for text in texts if isinstance(text, str))
+    return set(cell.user_equations.identifiers).union(cell.user_equations.names, *found)
+
+
+def _events_matter(cell: NeuronGroup) -> bool:
+    """A threshold that only counts spikes changes no value, and would cost time."""
+    held = any("unless refractory" in each.flags for each in cell.user_equations.values())
+    read = {"lastspike", "not_refractory"} & cell.user_equations.identifiers
+    return bool(cell.event_codes or held or read)
+
+
+def copies_of(
+    cell: NeuronGroup,
+    count: int,
+    constants: Mapping[str, Any],
+    inputs: Mapping[str, Any],
+    namespace: Mapping[str, Any],
+) -> NeuronGroup:
+    """``count`` neurons like ``cell``, under its name and in its state, at time 0.
+
+    The names in ``constants`` and ``inputs`` become variables of each neuron, with the units of the
+    values that they map to. ``namespace`` adds to the cell's own.
+    """
+    mark_as_used([cell])
+    equations = dict(cell.user_equations.items())
+
+    def declare(values: Mapping[str, Any], flags: Iterable[str]) -> None:
+        for name, value in values.items():
+            equations[name] = SingleEquation(
+                PARAMETER, name, get_dimensions(value), flags=list(flags)
+            )
+
+    declare({k: v for k, v in constants.items() if not is_integrated(cell, k)}, ["constant"])
+    declare(inputs, [])
+    own = {k: v for k, v in (cell.namespace or {}).items() if k not in equations}
+    events = cell.events if _events_matter(cell) else {}
+    group = NeuronGroup(
+        count,
+        Equations(list(equations.values())),
+        method=cell.state_updater.method_choice,
+        method_options=cell.state_updater.method_options,
+        threshold=events.get("spike"),
+        refractory=cell._refractory if events else False,
+        events={event: text for event, text in events.items() if event != "spike"},
+        namespace=own | dict(namespace),
+        dt=cell.clock.dt,
+        order=cell.order,
+        name=cell.name,
+    )
+    for event, code in cell.event_codes.items():
+        group.run_on_event(event, code)
+    for kind in ("thresholder", "resetter"):
+        for event, copy in getattr(group, kind).items():
+            runner = getattr(cell, kind)[event]
+            copy.when, copy.order, copy.active = runner.when, runner.order, runner.active
+    for name in stored_names(cell) & stored_names(group):
+        group.variables[name].set_value(cell.variables[name].get_value())
+    if "lastspike" in group.variables:
+        group.lastspike_ = cell.lastspike_[0] - float(cell.clock.t_[:])
+    return group

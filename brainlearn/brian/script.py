@@ -1,0 +1,103 @@
+"""Run an ordinary Brian2 script as far as its first run, and take its network."""
+
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+import matplotlib
+from brian2 import Network, second
+from brian2.core.namespace import get_local_namespace
+from brian2.units.fundamentalunits import fail_for_dimension_mismatch
+
+from brainlearn.brian.blocks import ordinary_network
+
+
+class ScriptError(ValueError):
+    """A script failed, or ended, before its first run."""
+
+
+@dataclass(frozen=True)
+class Script:
+    """A network that is about to run, with the duration and names that its ``run`` would use."""
+
+    net: Network
+    duration: Any
+    namespace: dict[str, Any]
+
+
+class _Reached(BaseException):
+    """Unwinds the script, past any ``except Exception`` in it."""
+
+
+def capture_script(path: str | Path) -> Script:
+    """Execute a script in this process up to its first run that takes any time.
+
+    ``set_device`` has no effect there, so that the network's values can be read, and no window
+    opens. Whatever else the script sets, such as preferences or a seed, stays set.
+    """
+    path = Path(path)
+    if path.suffix == ".ipynb":
+        raise ScriptError(f"{path} is a notebook: export it as a script, or call bl.compare in it")
+    source, captured = path.read_bytes(), []
+    real_run = Network.run
+
+    def run(
+        net: Network,
+        duration: Any,
+        report: Any = None,
+        report_period: Any = None,
+        namespace: Mapping[str, Any] | None = None,
+        profile: Any = None,
+        level: int = 0,
+    ) -> None:
+        names = dict(get_local_namespace(level + 1) if namespace is None else namespace)
+        fail_for_dimension_mismatch(duration, second, "run takes a time, as in run(100*ms)")
+        if not duration > 0 * second:
+            return real_run(net, duration, namespace=names)
+        net.check_dependencies()  # the magic network deactivates objects here
+        captured.append(Script(ordinary_network(net), duration, names))
+        raise _Reached
+
+    with _as_main_script(path) as main, patch.object(Network, "run", run):
+        try:
+            exec(compile(source, str(path), "exec"), vars(main))
+        except _Reached:
+            pass
+        except SystemExit as stop:
+            raise ScriptError(f"{path} exited before its first run, with {stop.code!r}") from stop
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+            cause = f"{type(error).__name__}: {error}"
+            raise ScriptError(f"{path}{''.join(lines[-1:])}: {cause}") from error
+    if not captured:
+        raise ScriptError(f"{path} ended without calling run")
+    return captured[0]
+
+
+@contextmanager
+def _as_main_script(path: Path) -> Iterator[ModuleType]:
+    main = ModuleType("__main__")
+    main.__file__ = str(path)
+    with ExitStack() as stack:
+        # pickle and dataclasses look a script's classes up there.
+        stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
+        sys.modules["__main__"] = main
+        stack.enter_context(patch.object(sys, "argv", [str(path)]))
+        stack.enter_context(patch.object(sys, "path", [str(path.resolve().parent), *sys.path]))
+        for module in ("brian2", "brian2.only", "brian2.devices", "brian2.devices.device"):
+            stack.enter_context(patch.object(import_module(module), "set_device", _stay))
+        stack.callback(matplotlib.use, matplotlib.get_backend())
+        matplotlib.use("agg")
+        yield main
+
+
+def _stay(*args: Any, **options: Any) -> None:
+    """Stands in for ``set_device``."""

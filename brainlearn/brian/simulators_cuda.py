@@ -1,0 +1,256 @@
+"""Run trials on brian2cuda's ``cuda_standalone``: one build, which runs them one after another.
+
+A process takes about a second to reach the GPU and cannot fork afterwards. So before each trial the
+program puts back whatever the last one changed.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from brian2 import (
+    BrianLogger,
+    PopulationRateMonitor,
+    SpikeGeneratorGroup,
+    Synapses,
+    TimedArray,
+    get_device,
+    prefs,
+)
+from brian2.core.variables import DynamicArrayVariable
+from brian2.synapses.synapses import SynapticPathway
+
+from brainlearn.brian.simulators_files import CPP_SUPPORT, write_arrays
+from brainlearn.brian.simulators_setup import Setup
+from brainlearn.brian.simulators_standalone import move_to_device, waiting_synapses
+from brainlearn.errors import UnsupportedError
+
+# brian2cuda keeps each array twice: `name` on the host and `devname` on the GPU.
+_CUDA_SUPPORT = """
+#include <functional>
+
+namespace brainlearn_files {
+template <class T> static void upload(const T* host, T* gpu, size_t size) {
+    CUDA_SAFE_CALL(cudaMemcpy(gpu, host, size * sizeof(T), cudaMemcpyHostToDevice));
+}
+// An array of events has a copy on the GPU for each step of delay.
+template <class T> static void upload(const T* host, thrust::host_vector<T*>& ring, size_t size) {
+    for (T* gpu : ring) upload(host, gpu, size);
+}
+template <class T, class Gpu>
+static std::function<void()> restorer(T* host, Gpu& gpu, size_t size) {
+    return [start = std::vector<T>(host, host + size), host, &gpu] {
+        std::copy(start.begin(), start.end(), host);
+        upload(host, gpu, start.size());
+    };
+}
+template <class Host, class Gpu> static std::function<void()> restorer(Host& host, Gpu& gpu) {
+    return [start = host, &host, &gpu] { gpu = host = start; };
+}
+template <class T> static void read_to_gpu(FILE* file, T* host, T* gpu) {
+    const int64_t length = next_length(file);
+    read_bytes(file, host, length);
+    upload(host, gpu, length / sizeof(T));
+}
+template <class T> static void write_from_gpu(FILE* file, const T* gpu, size_t size) {
+    std::vector<char> bytes(size * sizeof(T));
+    CUDA_SAFE_CALL(cudaMemcpy(bytes.data(), gpu, bytes.size(), cudaMemcpyDeviceToHost));
+    write_vector(file, bytes);
+}
+template <class T> static void write_columns(FILE* file, thrust::device_vector<T>* gpu, int count) {
+    std::vector<thrust::host_vector<T>> columns(gpu, gpu + count);
+    auto table = [&](int row, int column) { return columns[column][row]; };
+    write_table<T>(file, table, count ? columns[0].size() : 0, count);
+}
+}
+"""
+_BEFORE_TRIAL = """
+using namespace brainlearn_files;
+FILE* _inputs = open_file("inputs", "rb");
+FILE* _results = open_file("trials", "ab");
+const std::vector<std::function<void()>> _restorers = {{{restorers}}};
+for (long _trial = atol(argv[1]); _trial--;) {{
+for (const auto& _restore : _restorers) _restore();
+{read}
+{net}.t = {start!r};
+"""
+_AFTER_TRIAL = """
+{write}
+}}
+check(!fflush(_results) && !ferror(_results), "writing a trial's results");
+_exit(0);
+"""
+
+
+def check_available() -> None:
+    missing = []
+    if find_spec("brian2cuda") is None:
+        missing.append("the cuda extra (pip install 'brainlearn[cuda]')")
+    toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda")) / "bin"
+    if not (shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)):
+        missing.append("nvcc (install the CUDA toolkit, or set CUDA_PATH)")
+    if not _capabilities():
+        missing.append("an NVIDIA GPU (nvidia-smi lists none)")
+    if missing:
+        raise RuntimeError(f"cuda_standalone cannot run here. Missing: {'; '.join(missing)}.")
+
+
+def _capabilities() -> list[float]:
+    """Asks another process, since CUDA cannot be used after a fork once it has started."""
+    if shutil.which("nvidia-smi") is None:
+        return []
+    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    listed = subprocess.run(command, capture_output=True, text=True)
+    return [] if listed.returncode else [float(word) for word in listed.stdout.split()]
+
+
+def run_trials(setup: Setup, folder: Path) -> Sequence[Path]:
+    if waiting := waiting_synapses(setup.net):
+        raise UnsupportedError(
+            f"cuda_standalone cannot start with spikes on their way along {sorted(waiting)}. Run "
+            "until those have arrived, or restore the network."
+        )
+    # Unequal delays go through queues on the GPU, which only a new process can empty.
+    queued = any(
+        len(np.unique(obj.variables["delay"].get_value())) > 1
+        for obj in setup.net.sorted_objects
+        if isinstance(obj, SynapticPathway)
+    )
+    fed = {id(feed.target): feed.current().copy() for feed in setup.feeds}
+    _load_brian2cuda()
+    _build(setup, folder)
+    trials = range(len(setup.batch.keys))
+    for share in [[trial] for trial in trials] if queued else [trials]:
+        with (folder / "inputs").open("wb") as file:
+            for trial in share:
+                for feed in setup.feeds:
+                    feed.write(fed[id(feed.target)], trial)
+                    write_arrays(file, [fed[id(feed.target)]])
+        _launch(folder, len(share))
+    return [folder / "trials"]
+
+
+def _load_brian2cuda() -> None:
+    import_module("brian2cuda")
+    # It gives CUDA code only to the timed arrays that are made from now on.
+    for timed in filter(None, (reference() for reference in list(TimedArray.__instances__()))):
+        (timed._init_1d if timed.values.ndim == 1 else timed._init_2d)()
+    BrianLogger.log_level_warn()  # it lists all its preferences at every build
+    backend = prefs.devices.cuda_standalone.cuda_backend
+    # CUDA 13's Thrust needs C++17, and the default flags ask for C++11 and fast math.
+    backend.extra_compile_args_nvcc = ["-w", "-std=c++17", "--fmad=false"]
+    prefs.codegen.cpp.extra_compile_args_gcc = ["-w", "-O2", "-std=c++17"]
+    # Its own detection needs a sample program that CUDA no longer comes with.
+    backend.detect_gpus, backend.gpu_id = False, backend.gpu_id or 0
+    if backend.compute_capability is None:
+        backend.compute_capability = _capabilities()[backend.gpu_id]
+
+
+def _build(setup: Setup, folder: Path) -> None:
+    net, start = setup.net, float(setup.net.t_)
+    connected = {obj: _repeats(obj) for obj in net.sorted_objects if isinstance(obj, Synapses)}
+    values = move_to_device(net, "cuda_standalone")
+    device = get_device()
+    device.headers += ['"brainlearn_files.h"']
+    device.run_args_applied = True
+    for variable, array in values.items():
+        if variable.name.startswith("_") and variable.name.endswith("space"):
+            device.insert_code("before_network_run", _last_events(variable, array))
+        elif array.size and array.ndim == 1:
+            if isinstance(variable, DynamicArrayVariable):
+                device.resize(variable, len(array))
+            device.fill_with_array(variable, array)
+            device.array_cache[variable] = array
+    for synapses, repeats in connected.items():
+        device.insert_code("main", _as_after_connect(synapses, repeats))
+
+    restorers = ", ".join(_restorers(values))
+    read = "\n".join(_read(feed.target) for feed in setup.feeds)
+    write = "\n".join(_write(variable, values[variable]) for variable in setup.outputs.values())
+    before = _BEFORE_TRIAL.format(restorers=restorers, read=read, net=net.name, start=start)
+    device.insert_code("before_network_run", before)
+    device.insert_code("after_network_run", _AFTER_TRIAL.format(write=write))
+    setup.run()
+    (folder / "brainlearn_files.h").write_text(CPP_SUPPORT + _CUDA_SUPPORT)
+    device.build(str(folder), compile=False, run=False)
+    for obj in net.sorted_objects:
+        if isinstance(obj, SynapticPathway) and obj.active:
+            _count_on_own_clock(folder / "code_objects" / f"{obj.codeobj.name}.cu", obj.clock.name)
+    make = [*shlex.split(prefs.devices.cpp_standalone.make_cmd_unix), f"-j{os.cpu_count()}"]
+    built = subprocess.run(make, cwd=folder, capture_output=True, text=True)
+    if built.returncode:
+        raise RuntimeError(f"cuda_standalone could not compile the network:\n{built.stderr[:3000]}")
+
+
+def _count_on_own_clock(source: Path, clock: str) -> None:
+    """brian2cuda waits out a pathway's first delay on defaultclock, which a network may not use."""
+    source.write_text(re.sub(r"\b\w+(?=\.timestep\[0\])", clock, source.read_text()))
+
+
+def _repeats(synapses: Synapses) -> bool:
+    pairs = [synapses.variables[name].get_value() for name in ("_synaptic_pre", "_synaptic_post")]
+    return len(np.unique(pairs[0].astype(np.int64) << 32 | pairs[1])) < len(synapses)
+
+
+def _as_after_connect(synapses: Synapses, repeats: bool) -> str:
+    """brian2cuda copies these arrays to the GPU in ``connect``, and never when they are set."""
+    arrays = filter(None, ["_synaptic_pre", "_synaptic_post", synapses.multisynaptic_index])
+    copies = [f"dev{name} = {name};" for name in (_name(synapses.variables[a]) for a in arrays)]
+    return "\n".join([*copies, f"{synapses.name}_multiple_pre_post = {str(repeats).lower()};"])
+
+
+def _name(variable: Any) -> str:
+    return get_device().get_array_name(variable, access_data=False)
+
+
+def _last_events(variable: Any, space: np.ndarray) -> str:
+    """An event space holds the last step's events, and their number at its end."""
+    count = space[-1]
+    lines = [f"{_name(variable)}[{k}] = {space[k]};" for k in (*range(count), len(space) - 1)]
+    if count and isinstance(variable.owner, SpikeGeneratorGroup):  # which steps past them again
+        lines.append(f"{_name(variable.owner.variables['_lastindex'])}[0] -= {count};")
+    return "\n".join(lines)
+
+
+def _restorers(values: Mapping[Any, np.ndarray]) -> Iterator[str]:
+    for variable, array in values.items():
+        name = _name(variable)
+        if variable.constant or variable.name == "delay" or array.ndim > 1:
+            continue
+        if not isinstance(variable, DynamicArrayVariable):
+            yield f"restorer({name}, dev{name}, {len(array)})"
+        elif not isinstance(variable.owner, PopulationRateMonitor):  # which is sized only once
+            yield f"restorer({name}, dev{name})"
+
+
+def _read(target: Any) -> str:
+    if isinstance(target, TimedArray):
+        name = f"{target.name}_values"
+        get_device().static_arrays[name] = target.values  # even if no active object calls it
+    else:
+        name = _name(target)
+    return f"read_to_gpu(_inputs, &{name}[0], thrust::raw_pointer_cast(&dev{name}[0]));"
+
+
+def _write(variable: Any, initial: np.ndarray) -> str:
+    name = _name(variable)
+    if initial.ndim == 2:
+        return f"write_columns(_results, {name}, {initial.shape[1]});"
+    if isinstance(variable, DynamicArrayVariable):
+        return f"write_from_gpu(_results, dev{name}.data().get(), dev{name}.size());"
+    return f"write_from_gpu(_results, dev{name}, {len(initial)});"
+
+
+def _launch(folder: Path, trials: int) -> None:
+    done = subprocess.run(["./main", str(trials)], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        said = (done.stdout + done.stderr).strip()[-3000:]
+        raise RuntimeError(f"cuda_standalone ended with status {done.returncode}: {said}")

@@ -1,0 +1,89 @@
+"""What a simulation of a network returns. This also serves networks that cannot be mirrored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from brian2 import EventMonitor, StateMonitor
+
+from brainlearn.brian.catalogue import parent_of
+from brainlearn.brian.reading import Reading, _has_own_variables
+from brainlearn.brian.simulators_setup import recorded_variables
+from brainlearn.brian.structure import MONITORS
+from brainlearn.brian.templates import Choices, Translator
+from brainlearn.errors import UnsupportedError
+from brainlearn.program.expr import ELEMENT, Array, DType, Role
+from brainlearn.program.program import Member
+
+
+def noise_streams(reading: Reading) -> dict[str, int]:
+    """The streams that a mirror of the network would have."""
+    return Translator(reading.blocks, reading.catalogue, Choices(), reading.now).noise_streams
+
+
+def events_of(reading: Reading) -> list[tuple[str, str]]:
+    """Each (group, event) that a run can detect."""
+    return [
+        (block.runner.group.name, vars(block.runner).get("event", "spike"))
+        for block in reading.blocks
+        if block.runner.template in ("threshold", "spikegenerator")
+    ]
+
+
+def changing_arrays(reading: Reading, members: Mapping[str, Member]) -> list[str]:
+    """The members' variables that a run may change. Code that cannot be read may change any."""
+    try:
+        reading._refusals.raise_any()
+        written = reading.catalogue.written
+    except UnsupportedError:
+        written = set(reading.catalogue.variables)
+    groups = (member for member in members.values() if not member.monitor)
+    names = (load.array.name for group in groups for load in group.variables.values())
+    return [name for name in dict.fromkeys(names) if name in written]
+
+
+def members_of(reading: Reading, watched: Mapping[str, tuple[str, str]]) -> dict[str, Member]:
+    members = {}
+    for obj in reading.objects:
+        if isinstance(obj, MONITORS) and obj.active:
+            members[obj.name] = _monitor(obj)
+        elif _has_own_variables(obj):
+            members[obj.name] = reading._member(obj, None)
+    for name, (group, _) in watched.items():
+        members[name] = watcher(name, members[group])
+    return members
+
+
+def recorded_element(obj: Any, column: int) -> tuple[str, int]:
+    """The group and element behind a column of an object's results."""
+    if not isinstance(obj, StateMonitor | EventMonitor):
+        return obj.name, column
+    element = int(obj.record[column]) if isinstance(obj, StateMonitor) else column
+    return parent_of(obj.source).name, element + getattr(obj.source, "start", 0)
+
+
+def watcher(name: str, group: Member) -> Member:
+    """An extra monitor of all a group's events."""
+    spikes = Array(f"{name}.spikes", group.size, DType.EVENT, Role.SERIES, group.clock)
+    variables = {"spikes": spikes.at(ELEMENT)}
+    return Member(name, "EventMonitor", group.size, group.clock, variables, monitor=True)
+
+
+def _monitor(monitor: Any) -> Member:
+    size, clock = 1, monitor.clock.name
+    dtypes = {
+        name: DType.REAL if np.dtype(variable.dtype).kind == "f" else DType.INT
+        for name, variable in recorded_variables(monitor).items()
+    }
+    arrays = {}
+    if isinstance(monitor, StateMonitor):
+        size = len(monitor.record)
+    elif isinstance(monitor, EventMonitor):
+        size = len(monitor.source)
+        dtypes = {name: dtype for name, dtype in dtypes.items() if name not in ("i", "t", "count")}
+        dtypes = dtypes | {"spikes": DType.EVENT} if monitor.record else {}
+        arrays["count"] = Array(f"{monitor.name}.count", size, DType.REAL, Role.STATE)
+    for name, dtype in dtypes.items():
+        arrays[name] = Array(f"{monitor.name}.{name}", size, dtype, Role.SERIES, clock)
+    variables = {name: array.at(ELEMENT) for name, array in arrays.items()}
+    return Member(monitor.name, type(monitor).__name__, size, clock, variables, monitor=True)
