@@ -1,0 +1,1 @@
+"""The ways to run a Program: the torch interpreter, and generated kernels."""

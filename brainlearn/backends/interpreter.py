@@ -1,0 +1,177 @@
+"""Run a Program step by step with torch operations. Autograd gives its gradients."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainlearn.backends.call import Call, Outcome, not_spikes
+from brainlearn.program.densify import fixed_weight
+from brainlearn.program.evaluate import Evaluator, start_of
+from brainlearn.program.expr import TRUE, Array, DType, Expr, Role, Varies
+from brainlearn.program.program import Operation, Program, Store
+
+# Past this many synapses, autograd's copy of every trial's events at every synapse is too large.
+_MANY_SYNAPSES = 4096
+_MOST_PLACES_PER_SYNAPSE = 64
+
+
+class Interpreter:
+    """Works on any device, needs no compiler, and is the oracle for the generated kernels."""
+
+    name = "torch"
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def run(self, call: Call) -> Outcome:
+        run = _Run(self._program, call)
+        steps = [_Step(operation, run) for operation in self._program.operations]
+        for run.tick in range(len(call.schedule)):
+            for step in steps:
+                if step.due[run.tick]:
+                    step()
+        final = {name: value.expand(call.trials, -1) for name, value in run.state.items()}
+        return Outcome(final, {array.name: partial(run.record, array) for array in run.rows})
+
+
+class _Run:
+    """The arrays of one call."""
+
+    def __init__(self, program: Program, call: Call) -> None:
+        self.call, self.tick = call, 0
+        self.state = {name: value.clone() for name, value in call.start.items()}
+        self.rows: dict[Array, list[Tensor]] = {array: [] for array in program.records}
+        self._tables: dict[str, Tensor] = {}
+        self._trains = {name: self._steps_of(name, train) for name, train in call.trains.items()}
+
+    def _steps_of(self, name: str, train: Tensor) -> tuple[Tensor, ...]:
+        train = train.to_dense()
+        if train.dtype is not torch.bool and ((train != 0) & (train != 1)).any():
+            raise not_spikes(name)
+        return train.unbind(1)
+
+    def read(self, array: Array) -> Tensor:
+        if array.role is Role.STATE:
+            return self.state[array.name]
+        dtype, tables = array.dtype.in_torch(self.call.real), self.call.schedule.tables
+        if array.role is Role.SERIES:
+            return self._trains[array.name][tables[f"{array.clock}.sample"][self.tick]].to(dtype)
+        if array.role is not Role.TICK:
+            return self.call.constant(array)
+        if array.name not in self._tables:
+            table = torch.as_tensor(tables[array.name], device=self.call.device)
+            self._tables[array.name] = table.to(dtype)[:, None, None]
+        return self._tables[array.name][self.tick]
+
+    def write(self, store: Store, size: int, index: Tensor, value: Tensor, whole: bool) -> None:
+        array = store.array
+        value = value.to(array.dtype.in_torch(self.call.real)).expand(self.call.trials, size)
+        if array.role is Role.SERIES:
+            plain = array.dtype is DType.EVENT and not value.requires_grad
+            self.rows[array].append(value.bool() if plain else value)
+            return
+        old = self.state[array.name].expand(self.call.trials, -1)
+        if whole and size == len(array) and start_of(store.index) == 0:
+            self.state[array.name] = old + value if store.adds else value
+            return
+        index = index.long().expand(self.call.trials, size)
+        self.state[array.name] = (old.scatter_add if store.adds else old.scatter)(1, index, value)
+
+    def record(self, array: Array) -> Tensor:
+        dtype = array.dtype.in_torch(self.call.real)
+        if not self.rows[array]:
+            return torch.zeros(
+                self.call.trials, 0, len(array), dtype=dtype, device=self.call.device
+            )
+        return torch.stack([row.to(dtype) for row in self.rows[array]], 1)
+
+
+class _Step:
+    """One operation, ready to run at each tick of a call."""
+
+    def __init__(self, operation: Operation, run: _Run) -> None:
+        self._operation, self._run = operation, run
+        self._evaluate = self._evaluator(operation.expressions)
+        self.due = np.ones(len(run.call.schedule), dtype=bool)
+        if operation.when is not TRUE:
+            self.due = run.call.schedule.tables[operation.when.args[0].array.name]
+        self._rounds = self._schedule_elements()
+        self._matrices = self._as_matrices()
+
+    def _evaluator(self, roots: list[Expr]) -> Evaluator:
+        return Evaluator(roots, self._operation.size, self._run.call.real, self._run.call.device)
+
+    def _per_element(self, expression: Expr) -> Tensor:
+        return self._evaluator([expression])(self._run.read)[0][0].expand(self._operation.size)
+
+    def _schedule_elements(self) -> list[Tensor | None]:
+        """Sets of elements that can run together, in Brian2's order. None stands for all."""
+        operation = self._operation
+        order = torch.arange(operation.size, device=self._run.call.device)
+        if operation.event is not None:
+            order = torch.argsort(self._per_element(operation.event.index), stable=True)
+        if not operation.serial:
+            return [None] if (order.diff() > 0).all() else [order[None].int()]
+        indices = {store.index for store in operation.stores if not store.adds}
+        if any(Varies.TRIAL in index.varies for index in indices):
+            return list(order.int()[:, None, None])
+        places = [self._per_element(index).tolist() for index in indices]
+        latest: dict[tuple[int, int], int] = {}
+        rounds: dict[int, list[int]] = {}
+        for element in order.tolist():
+            keys = [(side, table[element]) for side, table in enumerate(places)]
+            turn = 1 + max(latest.get(key, -1) for key in keys)
+            latest.update(dict.fromkeys(keys, turn))
+            rounds.setdefault(turn, []).append(element)
+        return [order.new_tensor([rounds[turn]], dtype=torch.int32) for turn in sorted(rounds)]
+
+    def _as_matrices(self) -> list[tuple[Store, Tensor, Expr | None]] | None:
+        """A large, dense pathway of fixed weights as (store, matrix, guard on the target)."""
+        operation, matrices = self._operation, []
+        if operation.event is None or operation.size < _MANY_SYNAPSES:
+            return None
+        sources = self._per_element(operation.event.index).long()
+        for store in operation.stores:
+            found = fixed_weight(store, operation.event)
+            shape = len(operation.event.array), len(store.array)
+            sparse = shape[0] * shape[1] > _MOST_PLACES_PER_SYNAPSE * operation.size
+            if found is None or sparse or store.index.varies & Varies.TRIAL:
+                return None
+            weight, guard = found
+            values = self._per_element(weight).to(self._run.call.real)
+            places = sources, self._per_element(store.index).long()
+            matrix = values.new_zeros(shape).index_put(places, values, accumulate=True)
+            matrices.append((store, matrix, guard))
+        return matrices
+
+    def __call__(self) -> None:
+        if self._matrices is None:
+            self._apply_elementwise()
+            return
+        run, event = self._run, self._operation.event
+        assert event is not None
+        events = run.read(event.array)
+        results: dict[str, Tensor] = {}
+        for store, matrix, guard in self._matrices:
+            change = (events if store.value.op == "gate" else events.detach()) @ matrix
+            if guard is not None:
+                change = change.where(run.read(guard.array), 0)
+            name = store.array.name
+            results[name] = results.get(name, run.state[name]) + change
+        if run.call.real is torch.float64:
+            # A product adds in another order than Brian2, which can decide a tie at a threshold.
+            with torch.no_grad():
+                self._apply_elementwise()
+            results = {
+                name: run.state[name] + (new - new.detach()) for name, new in results.items()
+            }
+        run.state.update(results)
+
+    def _apply_elementwise(self) -> None:
+        for elements in self._rounds:
+            size = self._operation.size if elements is None else elements.shape[1]
+            values = iter(self._evaluate(self._run.read, elements))
+            for store in self._operation.stores:
+                self._run.write(store, size, next(values), next(values), elements is None)
