@@ -1,0 +1,1 @@
+"""The PyTorch module that mirrors a network, its trainable values and its results."""

@@ -1,0 +1,117 @@
+"""``bl.mirror``: from a network and the user's choices to a module."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from brian2 import Network
+
+from brainlearn.backends.choose import BACKENDS
+from brainlearn.brian.reading import Reading, as_list, callers_namespace, refuse_overlap
+from brainlearn.brian.sync_origin import origin_of
+from brainlearn.brian.templates import Choices
+from brainlearn.model.module import Mirror
+from brainlearn.model.trainable import Trainable, TrainedValue, with_delay_defaults
+from brainlearn.model.weights import enlarge_small_scales
+from brainlearn.program.surrogate import Surrogate, fast_sigmoid
+
+
+def mirror(
+    net: Network,
+    inputs: Any = None,
+    train: Any = None,
+    namespace: Mapping[str, Any] | None = None,
+    dtype: torch.dtype = torch.float32,
+    backend: str = "auto",
+    *,
+    surrogate: Surrogate | str | Mapping[Any, Surrogate | str] | None = None,
+    detach: Any = None,
+    bypass_upstroke: bool = True,
+) -> Mirror:
+    """Derive a PyTorch module from a Brian2 network, which is left as it is.
+
+    Parameters
+    ----------
+    net
+        Every trial starts from the state that it has now.
+    inputs
+        One object or a list; the model takes a tensor for each. A ``SpikeGeneratorGroup`` or
+        ``PoissonGroup`` takes spikes (batch, steps, neurons), dense or sparse. A ``TimedArray``
+        takes (batch, rows) or (batch, rows, columns). A variable takes (batch, N).
+    train
+        Variables (``S.w``, ``"exc.tau"``) and namespace constants (``"tau_e"``, ``"exc.tau_e"``):
+        a list, or a mapping to `Trainable` options.
+    namespace
+        Where names resolve, as in ``run``. By default, around this call.
+    dtype
+        ``torch.float32`` or ``torch.float64``.
+    backend
+        ``"cpp"``, ``"cuda"``, ``"torch"`` (the interpreter) or ``"auto"``, the fastest that works.
+    surrogate
+        A `Surrogate` or its formula, or a mapping from groups to either.
+    detach
+        Groups whose resets, and synapses or pathways whose effects, pass no gradient to the
+        spikes that cause them.
+    bypass_upstroke
+        In neurons that make their own upstroke, such as AdEx, Izhikevich and Hodgkin-Huxley, leave
+        its positive feedback out of the gradient of spikes. That of the voltage always has it.
+
+    Raises
+    ------
+    UnsupportedError
+        If part of the network cannot be mirrored exactly.
+    """
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}")
+    if dtype not in (torch.float32, torch.float64):
+        raise TypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}")
+    reading = Reading(net, callers_namespace(namespace))
+    given = reading.inputs(as_list(inputs))
+    entries = (
+        train.items() if isinstance(train, Mapping) else [(each, None) for each in as_list(train)]
+    )
+    trained = [_trained_value(reading, item, options, dtype) for item, options in entries]
+    selections = [value.selection for value in trained]
+    refuse_overlap(selections, "is trained twice")
+    refuse_overlap([*selections, *(each.selection for each in given)], "is both input and trained")
+
+    by_group = surrogate if isinstance(surrogate, Mapping) else {}
+    choices = Choices(
+        surrogate=_as_surrogate(None if isinstance(surrogate, Mapping) else surrogate),
+        surrogates={reading.name_of(key): _as_surrogate(each) for key, each in by_group.items()},
+        detached=frozenset(map(reading.name_of, as_list(detach))),
+        bypass_upstroke=bypass_upstroke,
+        longest_delays={
+            value.selection.name: value.high
+            for value in trained
+            if reading.catalogue.pathway_of(value.selection.name)
+        },
+    )
+    for name in choices.surrogates:
+        if not getattr(reading.catalogue.objects[name], "events", None):
+            raise ValueError(f"'{name}' has no threshold, so it takes no surrogate")
+    program = reading.program(given, choices)
+    enlarge_small_scales(program, trained)
+    return Mirror(program, trained, dtype, backend, origin_of(reading, choices))
+
+
+def _as_surrogate(given: Surrogate | str | None) -> Surrogate:
+    if given is None:
+        return fast_sigmoid()
+    if not isinstance(given, Surrogate | str):
+        raise TypeError(f"a surrogate is a bl.Surrogate or a formula in x, not {given!r}")
+    return Surrogate(given) if isinstance(given, str) else given
+
+
+def _trained_value(
+    reading: Reading, item: Any, options: Trainable | None, dtype: torch.dtype
+) -> TrainedValue:
+    catalogue = reading.catalogue
+    selection, options = catalogue.select(item), options or Trainable()
+    if not isinstance(options, Trainable):
+        raise TypeError(f"train maps '{selection.name}' to {options!r}, not to a bl.Trainable")
+    name = selection.arrays[0]
+    values = catalogue.values[name][selection.start : selection.stop]
+    if (pathway := catalogue.pathway_of(name)) is not None:
+        options = with_delay_defaults(options, values, pathway.clock.dt_)
+    return TrainedValue(selection, values, catalogue.dimensions[name], options, dtype)

@@ -1,0 +1,51 @@
+"""Stop training at an integration that blows up, which would otherwise look like silence."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from brainlearn.backends.call import Backend, Call
+from brainlearn.errors import DivergenceError
+from brainlearn.program.clocks import Schedule
+
+
+def check_finite(
+    backend: Backend, call: Call, final: Mapping[str, Tensor], names: Sequence[str]
+) -> None:
+    """Raise a DivergenceError for the first of the named values to stop being finite."""
+    sums = [final[name].detach().sum() for name in names]
+    if not sums or torch.stack(sums).isfinite().all() or not _broken(call, final, names):
+        return
+    schedule = call.schedule
+    dt = min(clock.dt for clock in schedule.clocks if clock.dt)
+
+    def broken_after(steps: int) -> list[tuple[str, int, int]]:
+        shorter = Schedule(schedule.clocks, schedule.start, min(steps * dt, schedule.duration))
+        with torch.no_grad():
+            return _broken(call, backend.run(replace(call, schedule=shorter)).final, names)
+
+    candidates = range(int(schedule.duration / dt) + 2)
+    steps = bisect_left(candidates, True, key=lambda steps: bool(broken_after(steps)))
+    name, trial, element = (broken_after(steps) or _broken(call, final, names))[0]
+    group, _, variable = name.partition(".")
+    milliseconds = (schedule.start + (steps - 1) * dt) * 1e3
+    wider = " If Brian2 stays finite, use dtype=torch.float64." * (call.real is torch.float32)
+    raise DivergenceError(
+        f"the integration of '{group}' blew up: '{variable}' of element {element} is not finite "
+        f"after the step at t = {milliseconds:.6g} ms in trial {trial}. Try a smaller dt, a more "
+        f"stable method, bounds on what is trained, or a lower learning rate.{wider}"
+    )
+
+
+def _broken(
+    call: Call, final: Mapping[str, Tensor], names: Sequence[str]
+) -> list[tuple[str, int, int]]:
+    found = []
+    for name in names:
+        places = (~final[name].isfinite() & call.start[name].isfinite()).nonzero()
+        if len(places):
+            found.append((name, int(places[0, 0]), int(places[0, 1])))
+    return found

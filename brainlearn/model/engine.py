@@ -1,0 +1,171 @@
+"""Turn one call of a mirror into one call of a back end."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainlearn.backends.call import Backend, Call
+from brainlearn.backends.choose import make_backend
+from brainlearn.brian.calls import CALL_START, row_count
+from brainlearn.model.divergence import check_finite
+from brainlearn.model.inputs import fit_spikes, own_spikes
+from brainlearn.model.results import Result, State
+from brainlearn.model.trainable import TrainedValue
+from brainlearn.program import noise
+from brainlearn.program.clocks import Schedule
+from brainlearn.program.constants import Constants, Source
+from brainlearn.program.expr import Array, DType, Role
+from brainlearn.program.hoist import prepare
+from brainlearn.program.program import InputKind, Program, Selection
+
+
+@contextmanager
+def own_modes(device: torch.device) -> Iterator[None]:
+    """Inference mode would spoil tensors that later calls reuse, and autocast the precision."""
+    gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(gradients), ExitStack() as stack:
+        if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+class Engine:
+    """What runs a program in one dtype on one device."""
+
+    def __init__(
+        self,
+        program: Program,
+        trained: Sequence[TrainedValue],
+        backend: str,
+        changing: frozenset[str],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        self._program, self._trained, self.dtype, self.device = program, trained, dtype, device
+        prepared = prepare(program, single_precision=dtype is torch.float32)
+        self.state, self._tallies = prepared.state, program.tallies
+        # A time may be infinite on purpose.
+        self._reals = [array.name for array in self.state if array.dtype is DType.REAL]
+        self.constants = Constants(program.values, dtype, device)
+        self.backend: Backend = make_backend(backend, prepared, self.constants, changing)
+        self._schedule: Schedule | None = None
+
+    def _reuse(self, schedule: Schedule) -> Schedule:
+        """Keep the last schedule's tables, since most calls are alike."""
+        last = self._schedule  # read once, since another thread may replace it
+        self._schedule = schedule = last if last is not None and last == schedule else schedule
+        return schedule
+
+    def _stored(self, name: str, dtype: torch.dtype) -> Tensor:
+        return self.constants.reader({})(Array(name, None, DType.WIDE, Role.SHARED)).to(dtype)
+
+    def carried(self, state: State) -> dict[str, Tensor]:
+        sizes = {array.name: array.size for array in self.state if array.name not in self._tallies}
+        if not isinstance(state, State):
+            raise TypeError(f"state takes an earlier result's .state, not {type(state).__name__}")
+        if {name: value.shape[1] for name, value in state.values.items()} != sizes:
+            raise ValueError("this state comes from another network")
+        return {name: value.to(self.constants.device) for name, value in state.values.items()}
+
+    def run(
+        self,
+        tensors: Sequence[Tensor],
+        schedule: Schedule,
+        trials: int,
+        keys: np.ndarray | None,
+        carried: Mapping[str, Tensor],
+        seed: Any,
+    ) -> Result:
+        program, schedule = self._program, self._reuse(schedule)
+        live = self._live_values(tensors, carried, schedule, keys)
+        constant = self.constants.reader(live)
+        start = {array.name: constant(array) for array in self.state}
+        trains = {
+            train.array.name: own_spikes(train, schedule.steps[str(train.array.clock)]).to(
+                self.device
+            )
+            for train in program.spike_trains
+        }
+        for given, tensor in zip(program.inputs, tensors, strict=True):
+            if given.kind is InputKind.SPIKES:
+                steps = schedule.steps[program.members[given.selection.name].clock]
+                trains[given.selection.arrays[0]] = fit_spikes(tensor, len(steps))
+        call = Call(trials, schedule, constant, start, trains, self.dtype, self.device)
+        outcome = self.backend.run(call)
+        if any(value.requires_grad for value in outcome.final.values()):
+            check_finite(self.backend, call, outcome.final, self._reals)
+
+        def read(array: Array) -> Tensor:
+            if array.role is Role.SERIES:
+                if array.name in outcome.records:
+                    return outcome.records[array.name]()
+                samples = len(schedule.steps[str(array.clock)])
+                return torch.zeros(trials, samples, 0, dtype=self.dtype, device=self.device)
+            if array.name in outcome.final:
+                return outcome.final[array.name]
+            return constant(array).clone()  # later calls reuse it, and the user may edit this one
+
+        kept = {name: value for name, value in outcome.final.items() if name not in program.tallies}
+        end = State(schedule.start + schedule.duration, kept, seed)
+        return Result(program.members, read, trials, schedule, end, outcome.events)
+
+    def _live_values(
+        self,
+        tensors: Sequence[Tensor],
+        carried: Mapping[str, Tensor],
+        schedule: Schedule,
+        keys: np.ndarray | None,
+    ) -> dict[str, Source]:
+        """The arrays whose values belong to this call."""
+        live: dict[str, Source] = {}
+
+        def number(array: Array, value: Any) -> None:
+            live[array.name] = partial(_as_rows, torch.as_tensor(value, device=self.device))
+
+        def cover(selection: Selection, source: Source) -> None:
+            for name in selection.arrays:
+                size = len(self._program.values[name])
+                if selection.stop - selection.start == size:
+                    live[name] = source
+                else:
+                    rest = live.get(name, partial(self._stored, name))
+                    live[name] = partial(_spliced, rest, source, selection)
+
+        for value in self._trained:
+            value.project()
+            source = cache(partial(_trained_rows, value))
+            source(self.dtype)  # results are read later, when the parameter may have moved
+            cover(value.selection, source)
+        live |= {name: partial(_as_rows, value) for name, value in carried.items()}
+        for given, tensor in zip(self._program.inputs, tensors, strict=True):
+            if given.kind is InputKind.VARIABLE:
+                # A copy, since results are read later, when the user may have edited the tensor.
+                cover(given.selection, partial(_as_rows, tensor.clone()))
+            elif given.kind is InputKind.TIMED:
+                number(CALL_START, torch.tensor([schedule.start], dtype=torch.float64))
+                for name in given.selection.arrays:
+                    live[name] = partial(_as_rows, tensor)
+                    number(row_count(name), [tensor.shape[1]])
+        if keys is not None:
+            for array, key in zip(noise.KEYS, keys.T, strict=True):
+                number(array, key.copy())
+        return live
+
+
+def _as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to_dense().reshape(len(tensor), -1).to(dtype)
+
+
+def _trained_rows(value: TrainedValue, dtype: torch.dtype) -> Tensor:
+    return value(dtype)[None]
+
+
+def _spliced(whole: Source, part: Source, selection: Selection, dtype: torch.dtype) -> Tensor:
+    outer, inner = whole(dtype), part(dtype)
+    pieces = outer[:, : selection.start], inner, outer[:, selection.stop :]
+    return torch.cat([piece.expand(max(len(outer), len(inner)), -1) for piece in pieces], 1)

@@ -1,0 +1,255 @@
+"""The mirror: a Program as a ``torch.nn.Module``."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from brian2 import Network, Quantity
+from torch import Tensor, nn
+
+from brainlearn.brian.reading import callers_namespace
+from brainlearn.brian.sync import write_values
+from brainlearn.brian.sync_origin import Counterpart, Origin, array_name, origin_of
+from brainlearn.model.calibrate import calibrate
+from brainlearn.model.engine import Engine, own_modes
+from brainlearn.model.inputs import batch_size, check_tensors, noise_keys, schedule_of
+from brainlearn.model.results import Result, State
+from brainlearn.model.trainable import TrainedValue
+from brainlearn.program.clocks import Schedule
+from brainlearn.program.program import Program, Selection
+
+
+class Mirror(nn.Module):
+    """A Brian2 network in PyTorch. Make one with `brainlearn.mirror`.
+
+    Attributes
+    ----------
+    program
+        The network as plain, printable data.
+    trained
+        One `TrainedValue` for each entry of ``train``, in order.
+    """
+
+    _anchor: Tensor
+
+    def __init__(
+        self,
+        program: Program,
+        trained: Sequence[TrainedValue],
+        dtype: torch.dtype,
+        backend: str,
+        origin: Origin,
+    ) -> None:
+        super().__init__()
+        self.program, self._backend_name = program, backend
+        self.origin = origin
+        self._aliases: dict[str, str] = {}
+        self.trained: Sequence[TrainedValue] = nn.ModuleList(trained)  # type: ignore[assignment]
+        # Follows .to(), even if nothing is trained.
+        self.register_buffer("_anchor", torch.zeros(0, dtype=dtype), persistent=False)
+        self._engines: dict[tuple[torch.dtype, torch.device], Engine] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_engines": {}}
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._anchor.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    @property
+    def backend(self) -> str:
+        """The back end that runs the model where it is now: ``torch``, ``cpp`` or ``cuda``."""
+        return self._engine().backend.name
+
+    def replace_program(self, program: Program) -> None:
+        """Run ``program`` from now on. It must have the same inputs and trained arrays."""
+        self.program, self._engines = program, {}
+
+    def in_float64(self, program: Program) -> "Mirror":
+        """A module that runs a variant of the program in float64, on these very parameters."""
+        twin = Mirror(program, self.trained, torch.float64, self._backend_name, self.origin)
+        twin._anchor = twin._anchor.to(self.device)
+        return twin
+
+    def value(self, item: Any) -> Quantity:
+        """The present value of an entry of ``train``, with units: what is simulated and synced.
+
+        ``item`` is the variable (``S.w``), its name (``"tau_e"``) or its position in ``train``.
+        """
+        value = self.trained[item if isinstance(item, int) else self._position_of(item)]
+        values = _in_si(value)
+        if (constant := self.origin.constants.get(value.selection.arrays[0])) is not None:
+            values = values.reshape(constant.values.shape)
+        return value.quantity(values)
+
+    def _position_of(self, item: Any) -> int:
+        name = item if isinstance(item, str) else array_name(item)
+        owner, dot, rest = name.partition(".")
+        names = [name, self._aliases.get(owner, owner) + dot + rest, f"{owner}_pre{dot}{rest}"]
+        known = [value.selection for value in self.trained]
+        found = [place for place, each in enumerate(known) if each.name in names] or [
+            place for place, each in enumerate(known) if not {*names}.isdisjoint(each.arrays)
+        ]
+        if len(found) != 1:
+            raise KeyError(f"'{name}' is not one of the trained {[each.name for each in known]}")
+        return found[0]
+
+    def to_brian(self, net: Network, namespace: Mapping[str, Any] | None = None) -> None:
+        """Write the trained values into a network: the one that was mirrored, or a rebuilt one.
+
+        They also go into the snapshots that ``store`` holds in memory, so ``restore`` keeps them.
+        A constant goes into a copy of the namespace of each group that uses it.
+
+        Parameters
+        ----------
+        namespace
+            Where names resolve, as in ``run``. By default, around this call. A name that is not
+            there means what it did when the network was mirrored.
+
+        Raises
+        ------
+        ValueError
+            If the structure or schedule differs, or Brian2 would turn the values into NaN.
+            Nothing is written then.
+        """
+        network = Counterpart(self.origin, net, callers_namespace(namespace))
+        network.require_same_structure(value.selection for value in self.trained)
+        write_values(network, [(value.selection, _in_si(value)) for value in self.trained])
+
+    def from_brian(self, net: Network, namespace: Mapping[str, Any] | None = None) -> None:
+        """Mirror a network's present values and state, trained or not, keeping the parameters.
+
+        An optimiser that holds the parameters stays valid. The checks, and ``namespace``, are
+        those of `to_brian`. If one fails, the model is left as it was.
+        """
+        network = Counterpart(self.origin, net, callers_namespace(namespace))
+        network.require_same_structure(self._selections())
+        selections = [network.selection(value.selection) for value in self.trained]
+        values = [network.values(selection) for selection in selections]
+        for value, new in zip(self.trained, values, strict=True):
+            value.check(new)
+        choices = network.choices()
+        inputs = [network.input(given) for given in self.program.inputs]
+        program = network.reading.program(inputs, choices)
+        self.origin = origin_of(network.reading, choices)
+        earlier = {old: network.names.get(name, name) for old, name in self._aliases.items()}
+        renamed = earlier | network.names
+        taken = network.structure.parts
+        self._aliases = {old: name for old, name in renamed.items() if old not in taken}
+        self.replace_program(program)
+        for value, selection, new in zip(self.trained, selections, values, strict=True):
+            value.selection = selection
+            value.assign(new)
+
+    def calibrate(self, *tensors: Tensor, rate: Any, **options: Any) -> dict[str, Quantity]:
+        """Rescale the trained weights so that each group fires at ``rate`` on these inputs.
+
+        See `brainlearn.model.calibrate.calibrate`.
+        """
+        return calibrate(self, *tensors, rate=rate, **options)
+
+    def _fingerprint(self) -> Tensor:
+        digest = self.origin.fingerprint(value.selection for value in self.trained)
+        return torch.tensor([*digest], dtype=torch.uint8)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[f"{prefix}structure"] = self._fingerprint()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        # torch passes a copy of the user's dictionary, and loads the parameters after this.
+        saved = state_dict.pop(f"{prefix}structure", None)
+        if saved is not None and saved.tolist() != self._fingerprint().tolist():
+            raise ValueError(
+                "these weights belong to another network: its structure (sizes, equations, "
+                "connectivity, delays or schedule), or what is trained, differs from this model's"
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _selections(self) -> list[Selection]:
+        """What is trained or an input, and so differs between calls."""
+        given = [each.selection for each in self.program.inputs]
+        return [value.selection for value in self.trained] + given
+
+    def _engine(self) -> Engine:
+        if self.dtype not in (torch.float32, torch.float64):
+            raise TypeError(f"a mirror runs in float32 or float64, not {self.dtype}")
+        key = self.dtype, self.device
+        if key not in self._engines:
+            changing = frozenset(name for each in self._selections() for name in each.arrays)
+            self._engines[key] = Engine(
+                self.program, self.trained, self._backend_name, changing, *key
+            )
+        return self._engines[key]
+
+    def forward(
+        self,
+        *tensors: Tensor,
+        duration: Any = None,
+        trials: int | None = None,
+        state: State | None = None,
+        seed: int | Sequence[int] | None = None,
+    ) -> Result:
+        """Run a batch of trials, each from the state that the network had when it was mirrored.
+
+        Parameters
+        ----------
+        tensors
+            One for each of ``inputs``, in SI units.
+        duration
+            A Brian2 time. By default, the length of the inputs.
+        trials
+            The batch size, if there are no inputs.
+        state
+            An earlier result's ``state``, to go on from it.
+        seed
+            Fixes the noise: one number, or one for each trial. By default torch draws it.
+        """
+        program = self.program
+        check_tensors(program.inputs, tensors)
+        carried = {} if state is None else self._engine().carried(state)
+        trials = batch_size([*tensors, *carried.values()], trials)
+        start_time = program.start_time if state is None else state.time
+        schedule = schedule_of(program.inputs, program.clocks, tensors, start_time, duration)
+        keys = None
+        if program.noise_streams:
+            if seed is None:
+                seed = int(torch.randint(2**62, ())) if state is None else state.seed
+            keys = noise_keys(0 if seed is None else seed, trials)
+        return self.run_checked(tensors, schedule, trials, keys, carried, seed)
+
+    def run_checked(
+        self,
+        tensors: Sequence[Tensor],
+        schedule: Schedule,
+        trials: int,
+        keys: np.ndarray | None,
+        carried: Mapping[str, Tensor] | None = None,
+        seed: Any = None,
+    ) -> Result:
+        """`forward`, once its arguments are checked. ``keys`` gives each trial's noise."""
+        for given, tensor in zip(self.program.inputs, tensors, strict=True):
+            if tensor.device != self.device:
+                raise ValueError(
+                    f"the input for '{given.selection.name}' is on {tensor.device}, but the model "
+                    f"is on {self.device}"
+                )
+        with own_modes(self.device):
+            result = self._engine().run(tensors, schedule, trials, keys, carried or {}, seed)
+        result.aliases = self._aliases
+        return result
+
+    def extra_repr(self) -> str:
+        inputs = [given.selection.name for given in self.program.inputs]
+        return f"objects={[*self.program.members]}, inputs={inputs}, dtype={self.dtype}"
+
+
+def _in_si(value: TrainedValue) -> np.ndarray:
+    value.project()
+    with torch.no_grad():
+        return value().cpu().numpy().copy()

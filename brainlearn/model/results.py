@@ -1,0 +1,145 @@
+"""What a run gives back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from brian2 import Subgroup
+from torch import Tensor
+
+from brainlearn.program.clocks import Schedule
+from brainlearn.program.evaluate import Evaluator
+from brainlearn.program.expr import Array, DType, Role
+from brainlearn.program.program import Member
+
+
+@dataclass(frozen=True)
+class State:
+    """Where a call ended. Pass it as ``state=`` to go on from there."""
+
+    time: float
+    values: dict[str, Tensor]
+    seed: Any = None
+
+    def detach(self) -> "State":
+        """The same state with no gradient history, for truncated backpropagation."""
+        return replace(self, values={name: value.detach() for name, value in self.values.items()})
+
+
+class Events(NamedTuple):
+    """A monitor's events, in order of trial. Steps count from the start of the run."""
+
+    trial: np.ndarray
+    step: np.ndarray
+    neuron: np.ndarray
+
+
+class Result:
+    """The values at the end of a run, and its records. Look an object up as itself or by name.
+
+    ``read`` gives an array as (1 or trials, size), and a record as (trials, samples, size).
+    """
+
+    def __init__(
+        self,
+        members: Mapping[str, Member],
+        read: Callable[[Array], Tensor],
+        trials: int,
+        schedule: Schedule,
+        state: State | None = None,
+        events: Mapping[str, Callable[[], Tensor]] | None = None,
+    ) -> None:
+        self.members, self.trials, self.schedule, self._state = members, trials, schedule, state
+        # Other names for members, from a copy of the network that has other automatic names.
+        self.aliases: Mapping[str, str] = {}
+        self._read, self._event_places = read, events or {}
+        # Values are made on first look, and one under no_grad must not cost them their gradient.
+        self._gradients = torch.is_grad_enabled()
+        self._known: dict[tuple[str, str], Tensor] = {}
+
+    @property
+    def state(self) -> State:
+        # As state=None, its absence would start a call afresh in silence.
+        if self._state is None:
+            raise AttributeError("only a call of a mirror has a state to go on from")
+        return self._state
+
+    def __getitem__(self, key: Any) -> "Values":
+        part = slice(None)
+        if isinstance(key, Subgroup):
+            key, part = key.source, slice(key.start, key.stop)
+        return Values(self, self.member(key), part)
+
+    def member(self, key: Any) -> Member:
+        name = key if isinstance(key, str) else getattr(key, "name", "")
+        name = self.aliases.get(name, name)
+        if name not in self.members:
+            raise KeyError(f"no results for {name or key!r}; there are some for {[*self.members]}")
+        return self.members[name]
+
+    def array(self, array: Array) -> Tensor:
+        """One of the program's arrays as it is stored, which is not kept for a second look."""
+        return self._read(array)
+
+    def events(self, monitor: Any) -> Events:
+        """A spike or event monitor's record as indices, without the memory of ``.spikes``."""
+        array = self._event_record(monitor)
+        find = self._event_places.get(array.name, lambda: self._read(array).nonzero())
+        return Events(*find().T.cpu().numpy())
+
+    def _event_record(self, monitor: Any) -> Array:
+        member = self.member(monitor)
+        if not (member.monitor and "spikes" in member.variables):
+            raise ValueError(f"'{member.name}' keeps no record of events")
+        return member.variables["spikes"].array
+
+    def value(self, member: Member, variable: str) -> Tensor:
+        if (member.name, variable) not in self._known:
+            with torch.inference_mode(False), torch.set_grad_enabled(self._gradients):
+                self._known[member.name, variable] = self._evaluate(member, variable)
+        return self._known[member.name, variable]
+
+    def _evaluate(self, member: Member, variable: str) -> Tensor:
+        load = member.variables[variable]
+        array = load.array
+        if array.role is Role.SERIES:
+            record = self._read(array)
+            return record[..., 0] if member.kind == "PopulationRateMonitor" else record
+        if array.dtype is DType.WIDE and array.role is not Role.STATE:
+            array = replace(array, dtype=DType.REAL)
+        whole = self._read(array)
+        select = Evaluator([array.at(load.index)], member.size, whole.dtype, whole.device)
+        return select(self._read)[0].expand(self.trials, member.size)
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.trials} trials for {', '.join(self.members)}>"
+
+
+class Values:
+    """One object's results, as attributes. Tensors hold SI values."""
+
+    def __init__(self, result: Result, member: Member, part: slice) -> None:
+        self._result, self._member, self._part = result, member, part
+
+    def __dir__(self) -> list[str]:
+        return [*self._member.variables, *["t"] * self._member.monitor]
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        member = self._member
+        if name == "t" and member.monitor:
+            return torch.from_numpy(self._result.schedule.times(member.clock))
+        if name not in member.variables:
+            events = member.monitor and "spikes" in member.variables
+            hint = ". out.events(monitor) gives each event's trial, step and neuron" * events
+            raise AttributeError(
+                f"'{member.name}' has no result '{name}'; it has {dir(self)}{hint}"
+            )
+        value = self._result.value(member, name)
+        return value if self._part == slice(None) else value[:, self._part]
+
+    def __repr__(self) -> str:
+        return f"<{self._member.name}: {', '.join(dir(self))}>"
