@@ -1,0 +1,1 @@
+"""Run a network in Brian2 itself, and compare that with its mirror."""

@@ -1,0 +1,88 @@
+"""A result whose values lie in a recording, and become tensors only when they are asked for."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainlearn.brian.simulators_files import Recording
+from brainlearn.model.results import Events, Result
+from brainlearn.program.clocks import Schedule
+from brainlearn.program.expr import Array, Role
+from brainlearn.program.program import Input, InputKind, Member
+
+
+class RecordedResult(Result):
+    """A `Result` in float64 that cannot be differentiated or continued.
+
+    Attributes
+    ----------
+    seconds
+        The wall-clock time of the run, compilation included.
+    """
+
+    def __init__(
+        self,
+        members: Mapping[str, Member],
+        recording: Recording,
+        constants: Mapping[str, np.ndarray],
+        inputs: list[tuple[Input, Tensor]],
+        trials: int,
+        schedule: Schedule,
+        seconds: float,
+    ) -> None:
+        super().__init__(members, partial(self._rows, range(trials)), trials, schedule)
+        self.recording, self.seconds, self._constants = recording, seconds, constants
+        self._inputs = [pair for pair in inputs if pair[0].kind is InputKind.VARIABLE]
+
+    def events(self, monitor: object, trials: range | None = None) -> Events:
+        """A monitor's events, in all trials or only in some."""
+        self._event_record(monitor)
+        return self._events(self.member(monitor), trials or range(self.trials))
+
+    def block(self, array: Array, trials: range) -> np.ndarray:
+        """One array in some trials, as (trials, size) or (trials, samples, size)."""
+        values = self._rows(trials, array).numpy()
+        return np.broadcast_to(values, (len(trials), *values.shape[1:]))
+
+    def _events(self, monitor: Member, trials: range) -> Events:
+        neurons = self.recording.rows(f"{monitor.name}.i", trials)
+        times = np.concatenate(self.recording.rows(f"{monitor.name}.t", trials))
+        ticks = self.schedule.times(monitor.clock)
+        steps = np.searchsorted((ticks[1:] + ticks[:-1]) / 2, times)
+        return Events(np.repeat(trials, [*map(len, neurons)]), steps, np.concatenate(neurons))
+
+    def _rows(self, trials: range, array: Array) -> Tensor:
+        if array.role is Role.SERIES:
+            values = self._series(trials, array)
+        elif array.name in self.recording:
+            values = np.stack(self.recording.rows(array.name, trials))
+        else:
+            values = self._unchanged(trials, array)
+        return torch.from_numpy(values).to(array.dtype.in_torch(torch.float64))
+
+    def _unchanged(self, trials: range, array: Array) -> np.ndarray:
+        values = np.array(self._constants[array.name][None])
+        for given, tensor in self._inputs:
+            if array.name in given.selection.arrays:
+                values = np.array(np.broadcast_to(values, (len(trials), len(array))))
+                part = tensor.detach().cpu().to_dense()[trials.start : trials.stop]
+                values[:, given.selection.start : given.selection.stop] = part.double().numpy()
+        return values
+
+    def _series(self, trials: range, array: Array) -> np.ndarray:
+        name, _, variable = array.name.rpartition(".")
+        shape = len(trials), len(self.schedule.steps[str(array.clock)]), len(array)
+        if not _records_events(self.members[name]):
+            return np.stack(self.recording.rows(array.name, trials)).reshape(shape)
+        events, dense = self._events(self.members[name], trials), np.zeros(shape)
+        dense[events.trial - trials.start, events.step, events.neuron] = (
+            1 if variable == "spikes" else np.concatenate(self.recording.rows(array.name, trials))
+        )
+        return dense
+
+
+def _records_events(member: Member) -> bool:
+    return member.monitor and "spikes" in member.variables
