@@ -1,0 +1,1 @@
+"""The trainer, and the pieces that training loops share."""
