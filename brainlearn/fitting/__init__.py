@@ -1,0 +1,1 @@
+"""Fit a cell's parameters to recorded traces."""
