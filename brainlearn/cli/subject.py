@@ -1,0 +1,91 @@
+"""What ``compare`` and ``simulate`` share: their options, and the network that they are given."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SIMULATOR_HELP = "numpy, cython, cpp_standalone (the default) or cuda_standalone"
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "second": 1.0}
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\*?\s*(\w+)\s*", text)
+    if match is None or match[2] not in _SECONDS:
+        raise ArgumentTypeError(f"'{text}' is no time; write it like 100ms or 2s")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def _whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"'{text}' is not a whole number of at least 0")
+    return int(text)
+
+
+def output_file(text: str) -> Path:
+    """Checked at once, so that a long run is not lost to a slip in the path."""
+    path = Path(text)
+    if not path.parent.is_dir():
+        raise ArgumentTypeError(f"there is no folder '{path.parent}'")
+    if path.is_dir():
+        raise ArgumentTypeError(f"'{path}' is a folder")
+    return path.absolute()  # a script may change the working folder
+
+
+def _figure_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ArgumentTypeError(f"'{text}' must end in .png, .pdf or .svg")
+    return output_file(text)
+
+
+def add_shared_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "source",
+        type=Path,
+        metavar="SCRIPT_OR_FOLDER",
+        help="a Brian2 script, which is executed up to its first run, or a folder written by "
+        "'brainlearn train'",
+    )
+    add("--duration", type=_seconds, help="such as 100ms (default: that of the first run)")
+    add("--trials", type=_whole_number, help="how many trials (default: 1, or a folder's examples)")
+    add("--seed", type=_whole_number, help="fixes the noise of the run (default: 0)")
+    add("--json", type=output_file, metavar="FILE", help="save the report")
+    add("--plot", type=_figure_file, metavar="FILE", help="save the rasters")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A script has no ``model``. ``options`` are the keywords for ``compare`` or ``simulate``."""
+
+    net: Any
+    model: Any
+    tensors: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+def load_subject(args: Namespace) -> Subject:
+    for output in filter(None, (args.json, args.plot, getattr(args, "out", None))):
+        if output.exists() and output.samefile(args.source):
+            raise ValueError(f"{output} is the script itself, which saving would overwrite")
+    from brian2 import second
+
+    if args.source.is_dir():
+        from brainlearn.recipes import load_run
+
+        net, model, tensors, options = load_run(args.source)
+    else:
+        from brainlearn.brian.script import capture_script
+
+        script = capture_script(args.source)
+        net, model, tensors = script.net, None, ()
+        options = {"duration": script.duration, "namespace": script.namespace}
+    if args.trials is not None and tensors:
+        if args.trials > len(tensors[0]):
+            raise ValueError(f"{args.source} has only {len(tensors[0])} example trials")
+        tensors = tuple(tensor.narrow_copy(0, 0, args.trials) for tensor in tensors)
+    duration = None if args.duration is None else args.duration * second
+    chosen = {"duration": duration, "trials": args.trials, "seed": args.seed}
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    return Subject(net, model, tensors, {"seed": 0, "namespace": {}} | options | chosen)
