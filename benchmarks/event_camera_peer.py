@@ -1,0 +1,77 @@
+"""The reference for examples/event_camera.py: snnTorch, with the same data, size and epochs.
+
+    pip install snntorch
+    python benchmarks/event_camera_peer.py DATA
+
+The neurons have the example's time constants. The loss, batch size, schedule and choice of epoch
+are also the example's, and the learning rate was chosen on the validation set.
+"""
+
+import json
+import math
+import sys
+import time
+from pathlib import Path
+
+import snntorch
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+import brainlearn as bl
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+import event_camera as example
+
+
+class Network(nn.Module):
+    def __init__(self, hidden):
+        super().__init__()
+        self.feed = nn.Linear(math.prod(example.SENSOR), hidden, bias=False)
+        self.cells = snntorch.Synaptic(math.exp(-1 / 5), math.exp(-1 / 20), reset_mechanism="zero")
+        self.vote = nn.Linear(hidden, 10, bias=False)
+
+    def drive(self, spikes):
+        """One product for all steps, which is faster than one in each."""
+        return self.feed(spikes.to_dense())
+
+    def forward(self, spikes):
+        drive = self.drive(spikes)
+        current = voltage = count = torch.zeros_like(drive[:, 0])
+        for step in drive.unbind(1):
+            fired, current, voltage = self.cells(step, current, voltage)
+            count = count + fired
+        return self.vote(count)
+
+
+def loss(model, spikes, labels):
+    scores = model(spikes)
+    entropy = cross_entropy(scores, labels, label_smoothing=0.1)
+    return {"loss": entropy, "accuracy": scores.argmax(1) == labels}
+
+
+def main():
+    parser = example.arguments(__doc__)
+    parser.add_argument("--learning-rate", type=float, default=3e-4)
+    args = parser.parse_args()
+    train, validation, test = example.load(args.data)
+    torch.manual_seed(args.seed)
+
+    began = time.perf_counter()
+    model = Network(args.hidden)
+    optimiser = torch.optim.Adam(model.parameters(), lr=args.learning_rate)
+    trainer = bl.Trainer(
+        model, loss, optimiser, schedule="cosine", seed=args.seed, collate=bl.encoders.collate
+    )
+    history = trainer.fit(train, validation, epochs=args.epochs, batch_size=example.BATCH)
+    seconds = time.perf_counter() - began
+    figures = {
+        "validation_accuracy": history.selected.validation["accuracy"],
+        "test_accuracy": trainer.evaluate(test, example.BATCH)["accuracy"],
+        "train_seconds": round(seconds, 1),
+    }
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()
