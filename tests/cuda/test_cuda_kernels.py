@@ -1,0 +1,155 @@
+"""The CUDA kernels against the interpreter, on host threads or, with --gpu, on a GPU."""
+
+from dataclasses import replace
+
+import brian2 as b2
+import pytest
+import torch
+from brian2 import ms
+from language import CORNERS
+from networks import NETWORKS, connect, generator, lif, watched
+from oracles import assert_close, loss_on_everything
+
+import brainlearn as bl
+from brainlearn.backends import cuda, cuda_stages, memory, passes
+
+
+def wide():
+    """Groups of several warps, whose subgroups start and end in the middle of one."""
+    source, cells = generator(70, 100 * b2.Hz), lif(139, "total : 1", refractory=0.3 * ms)
+    feed = connect(source, cells[5:], "0.05*randn()")
+    dense = connect(cells[37:], cells[:101], "0.02*randn()", delay=0.2 * ms)
+    sparse = connect(cells, cells, "0.1*randn()", p=0.03, n=2)
+    sparse.delay = "0.4*ms*rand()"
+    readout = b2.NeuronGroup(35, "y : 1")
+    read = connect(cells, readout, model="w : 1\ny_post = w*v_pre : 1 (summed)", on_pre=None)
+    monitors = b2.SpikeMonitor(cells[41:130]), b2.PopulationRateMonitor(cells)
+    net = watched(source, cells, feed, dense, sparse, readout, read, *monitors)
+    return net, [feed.w, dense.w, sparse.w, read.w, cells.tau]
+
+
+def noisy():
+    source = b2.PoissonGroup(40, 300 * b2.Hz)
+    cells = lif(33, "du/dt = -u/ms + xi/sqrt(ms) : 1", reset="v = 0.1*u + 0.01*poisson(3)")
+    feed = connect(source, cells)
+    return watched(source, cells, feed), [feed.w, cells.drive]
+
+
+ALL = {**NETWORKS, **CORNERS, "wide": wide, "noisy": noisy}
+CALL = {"duration": 6 * ms, "trials": 2, "seed": 3}
+
+
+def results(model, *tensors, **call):
+    """Every variable, and the gradient of every parameter and of each input that asks for one."""
+    out = model(*(tensor.to(model.device) for tensor in tensors), **call)
+    values = {
+        f"{name}.{variable}": getattr(out[name], variable)
+        for name, member in out.members.items()
+        for variable in member.variables
+    }
+    leaves = [*model.parameters(), *(tensor for tensor in tensors if tensor.requires_grad)]
+    found = torch.autograd.grad(loss_on_everything(out), leaves, materialize_grads=True)
+    return values, found
+
+
+def assert_as_interpreted(net, train, device, *tensors, call=CALL, tolerance=1e-9, **options):
+    options = {"train": train, "namespace": {}, "dtype": torch.float64, **options}
+    expected, slopes = results(bl.mirror(net, backend="torch", **options), *tensors, **call)
+    model = bl.mirror(net, backend="cuda", **options).to(device)
+    values, gradients = results(model, *tensors, **call)
+    assert model.backend == "cuda"
+    assert any(value.any() for name, value in expected.items() if name.endswith(".count"))
+    assert any(slope.any() for slope in slopes)
+    for name, value in values.items():
+        assert_close(value, expected[name], tolerance, name)
+    for position, (ours, theirs) in enumerate(zip(gradients, slopes, strict=True)):
+        assert_close(ours, theirs, 10 * tolerance, f"gradient {position}")
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_values_and_gradients_are_the_interpreters(name, device):
+    assert_as_interpreted(*ALL[name](), device)
+
+
+@pytest.mark.parametrize("name", ["conductance_lif", "summed_variables", "wide"])
+def test_single_precision(name, device):
+    assert_as_interpreted(*ALL[name](), device, dtype=torch.float32, tolerance=2e-4)
+
+
+def test_additions_round_as_in_brian(device):
+    source, cells = generator(50, 2000 * b2.Hz), b2.NeuronGroup(40, "v : 1\nu : 1")
+    dense = connect(source, cells, "exp(5*randn())")
+    repeated = connect(source, cells, "exp(5*randn())", on_pre="u += w", p=0.1, n=3)
+    net = b2.Network(source, cells, dense, repeated)
+    model = bl.mirror(net, dtype=torch.float64, backend="cuda").to(device)
+    out = model(duration=2 * ms)[cells]
+    net.run(2 * ms)
+    assert out.v[0].tolist() == cells.v[:].tolist()
+    assert out.u[0].tolist() == cells.u[:].tolist()
+
+
+@pytest.mark.parametrize("name", ["stdp", "mixed_delays"])
+def test_without_shared_memory(name, device, monkeypatch):
+    gpu = cuda._gpu(torch.empty(0, device=device).device)
+    monkeypatch.setattr(gpu, "limits", replace(gpu.limits, shared_bytes=0))
+    assert_as_interpreted(*ALL[name](), device)
+
+
+def test_checkpoints_and_short_launches(device, monkeypatch):
+    monkeypatch.setattr(memory, "TAPE_BUDGET", 20_000)
+    monkeypatch.setattr(passes, "_WORK_PER_LAUNCH", 5000)
+    assert_as_interpreted(*ALL["conductance_lif"](), device)
+
+
+@pytest.mark.parametrize("budget", [2**30, 30_000])
+def test_products_between_layers_leave_the_time_loop(budget, device, monkeypatch):
+    monkeypatch.setattr(memory, "TAPE_BUDGET", budget)
+    monkeypatch.setattr(cuda_stages, "SMALLEST_MATRIX", 0)
+    crossed, cross = set(), cuda_stages.Bridge.cross
+    monkeypatch.setattr(cuda_stages.Bridge, "cross", lambda *a: (crossed.add(a[0]), cross(*a)))
+    first, second, third = lif(40), lif(35), lif(7, dt=0.2 * ms)
+    links = connect(first[3:], second), connect(second, second), connect(second, third[1:])
+    net = watched(first, second, third, *links)
+    assert_as_interpreted(net, [first.drive, *(link.w for link in links)], device)
+    assert len(crossed) == 2  # and not the recurrent one
+
+
+def fed():
+    source, cells = b2.SpikeGeneratorGroup(70, [], [] * ms), lif(9)
+    feed = connect(source, cells)
+    return watched(source, cells, feed), source, feed
+
+
+FORMS = {
+    "float": lambda spikes: spikes.float().requires_grad_(),
+    "bool": lambda spikes: spikes,
+    "int": lambda spikes: spikes.long(),
+    "strided": lambda spikes: spikes.double().permute(2, 0, 1).contiguous().permute(1, 2, 0),
+    "sparse": lambda spikes: spikes.float().to_sparse(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_input_spikes(form, device):
+    net, source, feed = fed()
+    spikes = FORMS[form](torch.rand(2, 30, 70) < 0.1)
+    assert_as_interpreted(net, [feed.w], device, spikes, inputs=source, call={})
+
+
+def test_bad_spikes_are_refused(device):
+    net, source, _ = fed()
+    model = bl.mirror(net, inputs=source, backend="cuda").to(device)
+
+    def sparse(*places):
+        indices, values = (
+            torch.tensor(places, device=device).T,
+            torch.ones(len(places), device=device),
+        )
+        return torch.sparse_coo_tensor(indices, values, (1, 3, 70), check_invariants=False)
+
+    for spikes in torch.full((1, 3, 70), 0.5, device=device), sparse((0, 1, 69), (0, 1, 69)):
+        with pytest.raises(ValueError, match="must be 0 or 1"):
+            model(spikes)
+    for place in (0, 1, 70), (0, -1, 0), (1, 0, 0):
+        with pytest.raises(IndexError, match="outside their shape"):
+            model(sparse(place))
