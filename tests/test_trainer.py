@@ -174,8 +174,23 @@ def test_a_blow_up_in_validation_cannot_pass_for_silence():
     net = b2.Network(cell, spikes := b2.SpikeMonitor(cell))
     model = bl.mirror(net, inputs=cell.I, train="g_Na", backend="torch")
     trainer = bl.Trainer(model, lambda m, x: m(x, duration=4 * b2.ms)[spikes].count)
-    with pytest.raises(bl.DivergenceError, match="during evaluation"):
+    with pytest.raises(bl.DivergenceError, match=rf"'{cell.name}' blew up: '\w+' .* t = "):
         trainer.fit((torch.zeros(1, 1),), (torch.full((1, 1), 0.2),), epochs=1)
+    with torch.no_grad():  # outside the trainer, NaN is passed on again
+        assert not model(torch.full((1, 1), 0.2), duration=4 * b2.ms)[cell].v.isfinite().all()
+
+
+def test_a_time_that_is_infinite_on_purpose_does_not_stop_validation():
+    model = "dv/dt = (I - v)/ms : 1\nI : 1\ndue : second"
+    cell = b2.NeuronGroup(1, model, threshold="t >= due", reset="due = inf*second")
+    cell.I = 1
+    model = bl.mirror(b2.Network(cell), train=cell.I, backend="torch")
+    trainer = bl.Trainer(model, lambda m, x: m(duration=b2.ms)[cell].v)
+    history = trainer.fit((torch.zeros(1, 1),), (torch.zeros(1, 1),), epochs=1)
+    model.to_brian(net := b2.Network(cell))
+    net.run(b2.ms)
+    assert cell.due[0] == float("inf") * b2.second
+    assert history[0].validation["loss"] == pytest.approx(cell.v[0], rel=1e-5)
 
 
 def test_a_run_resumes_exactly_from_before_any_write(tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """Stop training at an integration that blows up, which would otherwise look like silence."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 import torch
@@ -11,11 +13,25 @@ from brainlearn.backends.call import Backend, Call
 from brainlearn.errors import DivergenceError
 from brainlearn.program.clocks import Schedule
 
+_ALWAYS = ContextVar("always check", default=False)
+
+
+@contextmanager
+def always_checked() -> Iterator[None]:
+    """Without gradients a mirror otherwise passes NaN on, as Brian2 does."""
+    token = _ALWAYS.set(True)
+    try:
+        yield
+    finally:
+        _ALWAYS.reset(token)
+
 
 def check_finite(
     backend: Backend, call: Call, final: Mapping[str, Tensor], names: Sequence[str]
 ) -> None:
     """Raise a DivergenceError for the first of the named values to stop being finite."""
+    if not (_ALWAYS.get() or any(value.requires_grad for value in final.values())):
+        return
     sums = [final[name].detach().sum() for name in names]
     if not sums or torch.stack(sums).isfinite().all() or not _broken(call, final, names):
         return

@@ -97,8 +97,7 @@ class Engine:
                 trains[given.selection.arrays[0]] = fit_spikes(tensor, len(steps))
         call = Call(trials, schedule, constant, start, trains, self.dtype, self.device)
         outcome = self.backend.run(call)
-        if any(value.requires_grad for value in outcome.final.values()):
-            check_finite(self.backend, call, outcome.final, self._reals)
+        check_finite(self.backend, call, outcome.final, self._reals)
 
         def read(array: Array) -> Tensor:
             if array.role is Role.SERIES:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brainlearn.errors import DivergenceError
+from brainlearn.model.divergence import always_checked
 from brainlearn.model.module import Mirror
 from brainlearn.model.results import Result
 from brainlearn.training.mirrors import mirrors_in
@@ -36,12 +36,11 @@ class Objective(nn.Module):
     def forward(self, batch: Sequence[Any], seeds: np.ndarray) -> dict[str, Tensor]:
         """The mean of each metric. ``seeds`` has one entry for each example."""
         self._seeds, self._activity = seeds, dict[str, np.ndarray]()
-        with ExitStack() as hooks:
+        # A blow-up in validation could otherwise win the selection.
+        with always_checked(), ExitStack() as hooks:
             for path, mirror in self._mirrors.items():
                 hooks.enter_context(mirror.register_forward_pre_hook(self._seed, with_kwargs=True))
                 hooks.enter_context(mirror.register_forward_hook(partial(self._count, path)))
-                if not torch.is_grad_enabled():
-                    hooks.enter_context(mirror.register_forward_hook(_check_final_values))
             given = self.loss(self.model, *batch)
         self.rates = {name: float(n / time) for name, (n, time) in self._activity.items() if time}
         metrics = given if isinstance(given, Mapping) else {"loss": given}
@@ -65,13 +64,3 @@ class Objective(nn.Module):
                 label = f"{path}.{name}" if len(self._mirrors) > 1 else name
                 earlier = self._activity.get(label, 0)
                 self._activity[label] = earlier + np.array([spikes, result.schedule.duration])
-
-
-def _check_final_values(mirror: Mirror, tensors: Any, result: Result) -> None:
-    """Without gradients a mirror passes NaN on, as Brian2 does, and that could win a selection."""
-    for name, value in result.state.values.items():
-        if not value.isfinite().all() and np.isfinite(mirror.program.values.get(name, 0)).all():
-            raise DivergenceError(
-                f"the integration blew up during evaluation: '{name}' is not finite. Try a smaller "
-                "dt or a more stable method."
-            )
