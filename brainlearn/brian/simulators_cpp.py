@@ -16,7 +16,7 @@ from brian2.core.variables import DynamicArrayVariable
 
 from brainlearn.brian.simulators_files import CPP_SUPPORT, write_arrays
 from brainlearn.brian.simulators_setup import Setup
-from brainlearn.brian.simulators_standalone import move_to_device, waiting_synapses
+from brainlearn.brian.simulators_standalone import make, move_to_device, waiting_synapses
 
 # A child starts from the loaded network, so nothing can carry over from one trial to the next.
 _BEFORE_TRIAL = """
@@ -137,7 +137,6 @@ def _write(variable: Any, initial: np.ndarray) -> str:
 
 def _compile(folder: Path) -> None:
     """Build with Brian2's own makefile and flags, but read the standard headers only once."""
-    make = shlex.split(prefs.devices.cpp_standalone.make_cmd_unix)
     sources = sorted(get_device().writer.source_files)
     own = [name for name in sources if not Path(name).is_absolute() and (folder / name).exists()]
     (folder / "whole.cpp").write_text(_one_translation_unit(folder, own))
@@ -145,11 +144,7 @@ def _compile(folder: Path) -> None:
         makefile.write("\nwhole.o: CXXFLAGS += -fwhole-program\n")
     together = ["SRCS=" + " ".join(["whole.cpp", *sorted({*sources} - {*own})]), "DEPS="]
     # The support code of users' functions may clash in one unit, and then needs Brian2's own way.
-    for options in (together, prefs.devices.cpp_standalone.extra_make_args_unix):
-        built = subprocess.run([*make, *options], cwd=folder, capture_output=True, text=True)
-        if built.returncode == 0:
-            return
-    raise RuntimeError(f"cpp_standalone could not compile the network:\n{built.stderr[-3000:]}")
+    make("cpp_standalone", folder, together, prefs.devices.cpp_standalone.extra_make_args_unix)
 
 
 def _one_translation_unit(folder: Path, sources: Sequence[str]) -> str:

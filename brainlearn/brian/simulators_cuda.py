@@ -6,7 +6,6 @@ program puts back whatever the last one changed.
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +29,7 @@ from brian2.synapses.synapses import SynapticPathway
 
 from brainlearn.brian.simulators_files import CPP_SUPPORT, write_arrays
 from brainlearn.brian.simulators_setup import Setup
-from brainlearn.brian.simulators_standalone import move_to_device, waiting_synapses
+from brainlearn.brian.simulators_standalone import make, move_to_device, waiting_synapses
 from brainlearn.errors import UnsupportedError
 
 # brian2cuda keeps each array twice: `name` on the host and `devname` on the GPU.
@@ -184,10 +183,7 @@ def _build(setup: Setup, folder: Path) -> None:
     for obj in net.sorted_objects:
         if isinstance(obj, SynapticPathway) and obj.active:
             _count_on_own_clock(folder / "code_objects" / f"{obj.codeobj.name}.cu", obj.clock.name)
-    make = [*shlex.split(prefs.devices.cpp_standalone.make_cmd_unix), f"-j{os.cpu_count()}"]
-    built = subprocess.run(make, cwd=folder, capture_output=True, text=True)
-    if built.returncode:
-        raise RuntimeError(f"cuda_standalone could not compile the network:\n{built.stderr[:3000]}")
+    make("cuda_standalone", folder, [f"-j{os.cpu_count()}"])
 
 
 def _count_on_own_clock(source: Path, clock: str) -> None:

@@ -1,9 +1,12 @@
-"""Move a network from the runtime device to a standalone one."""
+"""What the standalone simulators share: moving a network to their device, and building it."""
 
+import shlex
+import subprocess
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from brian2 import BrianObject, Network, Synapses, get_device, set_device
+from brian2 import BrianObject, Network, Synapses, get_device, prefs, set_device
 from brian2.core.variables import ArrayVariable, DynamicArrayVariable
 from brian2.synapses.synapses import SynapticPathway
 
@@ -58,3 +61,13 @@ def waiting_synapses(net: Network) -> dict[str, list[np.ndarray]]:
                 steps = range(remaining.max() + 1)
                 waiting[obj.name] = [synapses[remaining == k].astype(np.int32) for k in steps]
     return waiting
+
+
+def make(simulator: str, folder: Path, *attempts: list[str]) -> None:
+    """Run Brian2's makefile with each list of options, until one of them builds."""
+    command = shlex.split(prefs.devices.cpp_standalone.make_cmd_unix)
+    for options in attempts:
+        built = subprocess.run([*command, *options], cwd=folder, capture_output=True, text=True)
+        if built.returncode == 0:
+            return
+    raise RuntimeError(f"{simulator} could not compile the network:\n{built.stderr[:3000]}")
