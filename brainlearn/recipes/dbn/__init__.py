@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from brainlearn.recipes import digit_options
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--download", action="store_true", help="fetch all of MNIST (11 MB), into --data if given"
-    )
+    digit_options.add_arguments(parser)
     parser.add_argument("--seed", type=_number(int, 0), default=0, help="default: %(default)s")
 
     add = parser.add_argument_group("training").add_argument
@@ -43,7 +43,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     positive = _number(float, 1)
     add("--input-rate", type=positive, default=1500, metavar="HZ", help="a digit's (default: 1500)")
     add("--duration", type=positive, default=1000, metavar="MS", help="a trial's (default: 1000)")
-    add("--test-images", type=count, metavar="N", help="how many to score in Brian2 (default: all)")
     add(
         "--sweeps",
         nargs="*",

@@ -8,9 +8,9 @@ import torch
 from brian2 import ms, second
 
 import brainlearn as bl
-from brainlearn.datasets import Digits, download_mnist, load_mnist
+from brainlearn.datasets import Digits, load_mnist
 from brainlearn.dbn import DBN, build_network, generate, load_dbn, mirror_of, present
-from brainlearn.recipes import runs
+from brainlearn.recipes import digit_options, runs
 from brainlearn.recipes.dbn import figures, sweeps, training
 
 _COMPARED, _SWEPT = 32, 1000  # digits whose every spike is compared, and digits in a sweep
@@ -58,11 +58,9 @@ def _mirrored(
 
 def _load_digits(args: Namespace) -> tuple[Digits, Digits, Digits]:
     """The digits for training, validation and the test. The seed of the run has no say in them."""
-    train, test = load_mnist(download_mnist(args.data) if args.download else args.data)
+    train, test = digit_options.chosen(args, seed=0)
     if len(train) < 12:
         raise ValueError(f"training needs at least 12 digits; the data has {len(train)}")
-    if args.test_images is not None:
-        test, _ = test.split(args.test_images, 0)
     validation, train = train.split(len(train) // 12, 0)
     return train, validation, test
 

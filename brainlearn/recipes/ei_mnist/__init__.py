@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from brainlearn.recipes import digit_options
 from brainlearn.recipes.ei_mnist.presets import PRESETS
 
 
@@ -14,10 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="default",
         help="default and published train on 1,000 images; full and large on all of them",
     )
-    add("--download", action="store_true", help="fetch all of MNIST (11 MB), into --data if given")
     add("--epochs", type=int, metavar="N", help="instead of the preset's")
     add("--seed", type=int, default=75, help="for weights, order and noise (default: %(default)s)")
-    add("--test-images", type=int, metavar="N", help="how many to score in Brian2 (default: all)")
+    digit_options.add_arguments(parser)
 
 
 def run(args: Namespace) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import brainlearn as bl
-from brainlearn.datasets import Digits, download_mnist, load_mnist
-from brainlearn.recipes import runs
+from brainlearn.datasets import Digits, load_mnist
+from brainlearn.recipes import digit_options, runs
 from brainlearn.recipes.ei_mnist import figures
 from brainlearn.recipes.ei_mnist.network import build_network, mirror_of, rates_of
 from brainlearn.recipes.ei_mnist.presets import PRESETS, SUBSET_SEED, Preset
@@ -99,17 +99,13 @@ def _load_digits(args: Namespace, preset: Preset) -> tuple[Digits, Digits, Digit
     """The digits for training, validation and the test. The seed of the run has no say in them."""
     if preset.images is None and args.data is None and not args.download:
         raise ValueError(f"--preset {args.preset} needs all of MNIST: add --download or --data DIR")
-    train, test = load_mnist(download_mnist(args.data) if args.download else args.data)
+    train, test = digit_options.chosen(args, SUBSET_SEED)
     if len(train) < (needed := preset.images or 2 * preset.validation_images):
         raise ValueError(
             f"--preset {args.preset} needs {needed:,} training digits; the data has {len(train):,}"
         )
     if preset.images is not None:
         train, _ = train.split(preset.images, SUBSET_SEED)
-    if args.test_images is not None:
-        if not 0 < args.test_images <= len(test):
-            raise ValueError(f"--test-images runs from 1 to {len(test):,}, not {args.test_images}")
-        test, _ = test.split(args.test_images, SUBSET_SEED)
     validation, train = train.split(preset.validation_images, SUBSET_SEED)
     return train, validation, test
 

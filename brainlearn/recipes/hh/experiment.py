@@ -10,9 +10,9 @@ from torch import Tensor
 
 import brainlearn as bl
 from brainlearn.recipes.hh.network import Circuit, duration_of, outputs_of, respond
+from brainlearn.training.trainer import SELECTED
 
 VALIDATION_EXAMPLES = 256
-_CHECKPOINT = "selected.safetensors"
 
 Examples = tuple[Tensor, Tensor]
 
@@ -52,7 +52,7 @@ def train(circuit: Circuit, examples: Examples, validation: Examples, args: Name
 
 
 def restore(circuit: Circuit, args: Namespace) -> Circuit:
-    bl.load_checkpoint(args.out / _CHECKPOINT, circuit.model)
+    bl.load_checkpoint(args.out / SELECTED, circuit.model)
     circuit.model.to_brian(circuit.net, namespace={})
     return circuit
 
