@@ -3,18 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from brainlearn.program.expr import ELEMENT, ROW, Expr, apply, offset_of, substitute
+from brainlearn.program.expr import ELEMENT, ROW, Array, Expr, Role, apply, offset_of, substitute
 from brainlearn.program.hoist import derived
 from brainlearn.program.loops import Loop, Step
 from brainlearn.program.per_neuron import per_neuron
 from brainlearn.program.products import Products
-from brainlearn.program.program import Operation
+from brainlearn.program.program import Operation, Store
 from brainlearn.program.wiring import Wiring
 
 
 class Layout:
+    """Lays out the operations of one plan, those of the forward pass first."""
+
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, self._products = wiring, Products(wiring)
+        self._listed: set[Array] = set()  # the parts of the tape that are in a list's order
 
     def __call__(self, operations: Iterable[Operation]) -> tuple[Step, ...]:
         return tuple(step for operation in operations for step in self._steps(operation))
@@ -45,21 +48,33 @@ class Layout:
         return self._lists(operation, event)
 
     def _lists(self, operation: Operation, event: Expr) -> Loop:
-        name, size, sources = operation.name, operation.size, len(event.array)
-        moves = {event.index: ROW}
+        size, sources = operation.size, len(event.array)
         known = self._wiring.values(event.index, size)
         if known is None or bool((known.diff() < 0).any()):
-            order = derived(f"{name}.order", apply("sort_order", event.index), size).at(ELEMENT)
-            moves[ELEMENT] = order
-            for load in operation.reads:
-                steady = known is not None and self._wiring.is_steady(load.array)
-                if steady and load.index is ELEMENT and load is not event.index:
-                    in_order = load.array.at(order)
-                    moves[load] = derived(f"{name}.{load.array.name}", in_order, size).at(ELEMENT)
-        counted = apply("run_starts", event.index, sources)
-        starts = derived(f"{name}.starts", counted, size, sources + 1)
-        stores = _replaced(operation, moves).stores
-        return Loop(name, operation.when, stores, size, sources, event.array.at(ROW), starts)
+            stores = self._sorted_stores(operation, event, steady=known is not None)
+        else:
+            stores = _replaced(operation, {event.index: ROW}).stores
+        starts = derived("starts", apply("run_starts", event.index, sources), size, sources + 1)
+        by_row = event.array.at(ROW)
+        return Loop(operation.name, operation.when, stores, size, sources, by_row, starts)
+
+    def _sorted_stores(self, operation: Operation, event: Expr, steady: bool) -> tuple[Store, ...]:
+        """The stores with ELEMENT counting in order of source, as the lists do."""
+        order = derived("order", apply("sort_order", event.index), operation.size).at(ELEMENT)
+        # Only this pathway's own lists read these back, so an event's values can lie together.
+        self._listed.update(s.array for s in operation.stores if s.array.role is Role.TAPE)
+        moves = {event.index: ROW, ELEMENT: order}
+        for load in operation.reads:
+            array = load.array
+            if array in self._listed:
+                moves[load] = load
+            elif steady and self._wiring.is_steady(array) and load.index is ELEMENT:
+                in_order = derived(f"sorted {array.name}", array.at(order), operation.size)
+                moves.setdefault(load, in_order.at(ELEMENT))
+        return tuple(
+            replace(store, index=ELEMENT) if store.array in self._listed else store
+            for store in _replaced(operation, moves).stores
+        )
 
 
 def _replaced(operation: Operation, replacements: dict[Expr, Expr]) -> Operation:
