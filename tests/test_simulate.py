@@ -160,6 +160,12 @@ def test_missing_tools_are_named(monkeypatch, tmp_path):
         check_simulator("cpp_standalone")
     with pytest.raises(RuntimeError, match="nvcc.*GPU"):
         check_simulator("cuda_standalone")
+    (nvcc := tmp_path / "bin" / "nvcc").parent.mkdir()
+    nvcc.write_text("#!/bin/sh\necho 'curand.h: No such file' >&2; exit 1")
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(RuntimeError, match="cuRAND.*curand.h.*CUDA_VISIBLE_DEVICES"):
+        check_simulator("cuda_standalone")
 
 
 def test_failing_compiler_is_reported(monkeypatch):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from brian2 import Network, prefs, second, seed, set_device
 
-from brainlearn.brian import simulators_cpp, simulators_cuda
+from brainlearn.brian import simulators_cpp, simulators_cuda, simulators_cuda_tools
 from brainlearn.brian.logs import unremarked_conflicts
 from brainlearn.brian.reading import Reading
 from brainlearn.brian.simulators_files import Recording, scratch_folder, write_arrays
@@ -28,8 +28,8 @@ def check_simulator(name: str) -> None:
     if not hasattr(os, "fork"):
         raise RuntimeError("simulators run in a forked process, so use Linux, macOS or WSL")
     if name == "cuda_standalone":
-        simulators_cuda.check_available()
-    elif name != "numpy":
+        simulators_cuda_tools.check_available()
+    if name != "numpy":
         simulators_cpp.check_available(name)
 
 

@@ -48,7 +48,7 @@ _exit(0);
 
 def check_available(simulator: str) -> None:
     tools = [*shlex.split(os.environ.get("CXX", "c++"))[:1]]
-    if simulator == "cpp_standalone":
+    if simulator != "cython":
         tools += shlex.split(prefs.devices.cpp_standalone.make_cmd_unix)[:1]
     if missing := [tool for tool in tools if shutil.which(tool) is None]:
         raise RuntimeError(

@@ -5,32 +5,26 @@ program puts back whatever the last one changed.
 """
 
 import os
-import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from brian2 import (
-    BrianLogger,
     PopulationRateMonitor,
     SpikeGeneratorGroup,
     Synapses,
     TimedArray,
     get_device,
-    prefs,
 )
 from brian2.core.variables import DynamicArrayVariable
-from brian2.synapses.synapses import SynapticPathway
 
+from brainlearn.brian import simulators_cuda_mends as mends
+from brainlearn.brian.simulators_cuda_tools import load_brian2cuda
 from brainlearn.brian.simulators_files import CPP_SUPPORT, write_arrays
 from brainlearn.brian.simulators_setup import Setup
-from brainlearn.brian.simulators_standalone import make, move_to_device, waiting_synapses
-from brainlearn.errors import UnsupportedError
+from brainlearn.brian.simulators_standalone import make, move_to_device
 
 # brian2cuda keeps each array twice: `name` on the host and `devname` on the GPU.
 _CUDA_SUPPORT = """
@@ -89,45 +83,14 @@ _exit(0);
 """
 
 
-def check_available() -> None:
-    missing = []
-    if find_spec("brian2cuda") is None:
-        missing.append("the cuda extra (pip install 'brainlearn[cuda]')")
-    toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda")) / "bin"
-    if not (shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)):
-        missing.append("nvcc (install the CUDA toolkit, or set CUDA_PATH)")
-    if not _capabilities():
-        missing.append("an NVIDIA GPU (nvidia-smi lists none)")
-    if missing:
-        raise RuntimeError(f"cuda_standalone cannot run here. Missing: {'; '.join(missing)}.")
-
-
-def _capabilities() -> list[float]:
-    """Asks another process, since CUDA cannot be used after a fork once it has started."""
-    if shutil.which("nvidia-smi") is None:
-        return []
-    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-    listed = subprocess.run(command, capture_output=True, text=True)
-    return [] if listed.returncode else [float(word) for word in listed.stdout.split()]
-
-
 def run_trials(setup: Setup, folder: Path) -> Sequence[Path]:
-    if waiting := waiting_synapses(setup.net):
-        raise UnsupportedError(
-            f"cuda_standalone cannot start with spikes on their way along {sorted(waiting)}. Run "
-            "until those have arrived, or restore the network."
-        )
-    # Unequal delays go through queues on the GPU, which only a new process can empty.
-    queued = any(
-        len(np.unique(obj.variables["delay"].get_value())) > 1
-        for obj in setup.net.sorted_objects
-        if isinstance(obj, SynapticPathway)
-    )
+    mends.refuse_unsupported(setup)
+    alone = mends.needs_a_process_for_each_trial(setup.net)
     fed = {id(feed.target): feed.current().copy() for feed in setup.feeds}
-    _load_brian2cuda()
+    load_brian2cuda()
     _build(setup, folder)
     trials = range(len(setup.batch.keys))
-    for share in [[trial] for trial in trials] if queued else [trials]:
+    for share in [[trial] for trial in trials] if alone else [trials]:
         with (folder / "inputs").open("wb") as file:
             for trial in share:
                 for feed in setup.feeds:
@@ -137,25 +100,10 @@ def run_trials(setup: Setup, folder: Path) -> Sequence[Path]:
     return [folder / "trials"]
 
 
-def _load_brian2cuda() -> None:
-    import_module("brian2cuda")
-    # It gives CUDA code only to the timed arrays that are made from now on.
-    for timed in filter(None, (reference() for reference in list(TimedArray.__instances__()))):
-        (timed._init_1d if timed.values.ndim == 1 else timed._init_2d)()
-    BrianLogger.log_level_warn()  # it lists all its preferences at every build
-    backend = prefs.devices.cuda_standalone.cuda_backend
-    # CUDA 13's Thrust needs C++17, and the default flags ask for C++11 and fast math.
-    backend.extra_compile_args_nvcc = ["-w", "-std=c++17", "--fmad=false"]
-    prefs.codegen.cpp.extra_compile_args_gcc = ["-w", "-O2", "-std=c++17"]
-    # Its own detection needs a sample program that CUDA no longer comes with.
-    backend.detect_gpus, backend.gpu_id = False, backend.gpu_id or 0
-    if backend.compute_capability is None:
-        backend.compute_capability = _capabilities()[backend.gpu_id]
-
-
 def _build(setup: Setup, folder: Path) -> None:
     net, start = setup.net, float(setup.net.t_)
     connected = {obj: _repeats(obj) for obj in net.sorted_objects if isinstance(obj, Synapses)}
+    mends.mend_objects(net)
     values = move_to_device(net, "cuda_standalone")
     device = get_device()
     device.headers += ['"brainlearn_files.h"']
@@ -180,15 +128,8 @@ def _build(setup: Setup, folder: Path) -> None:
     setup.run()
     (folder / "brainlearn_files.h").write_text(CPP_SUPPORT + _CUDA_SUPPORT)
     device.build(str(folder), compile=False, run=False)
-    for obj in net.sorted_objects:
-        if isinstance(obj, SynapticPathway) and obj.active:
-            _count_on_own_clock(folder / "code_objects" / f"{obj.codeobj.name}.cu", obj.clock.name)
+    mends.mend_sources(net, folder)
     make("cuda_standalone", folder, [f"-j{os.cpu_count()}"])
-
-
-def _count_on_own_clock(source: Path, clock: str) -> None:
-    """brian2cuda waits out a pathway's first delay on defaultclock, which a network may not use."""
-    source.write_text(re.sub(r"\b\w+(?=\.timestep\[0\])", clock, source.read_text()))
 
 
 def _repeats(synapses: Synapses) -> bool:

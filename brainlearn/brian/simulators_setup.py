@@ -16,6 +16,7 @@ from brian2 import (
     second,
 )
 
+from brainlearn.brian.blocks import Block
 from brainlearn.brian.reading import Reading
 from brainlearn.brian.replay import key_holder, replay
 from brainlearn.brian.structure import MONITORS
@@ -85,6 +86,7 @@ class Setup:
     """A network that is ready to run. ``outputs`` are the variables that each trial returns."""
 
     net: Network
+    blocks: Sequence[Block]
     namespace: Mapping[str, Any]
     batch: Batch
     feeds: list[Feed]
@@ -149,7 +151,7 @@ def set_up(net: Network, reading: Reading, namespace: Mapping[str, Any], batch: 
             if isinstance(obj, EventMonitor):
                 obj.variables["count"].set_value(0)
             outputs |= {f"{obj.name}.{name}": var for name, var in recorded_variables(obj).items()}
-    return Setup(fresh, namespace, batch, feeds, outputs)
+    return Setup(fresh, reading.blocks, namespace, batch, feeds, outputs)
 
 
 def _rows_of(values: np.ndarray, dtype: Any) -> Callable[[int], np.ndarray]:

@@ -40,7 +40,11 @@ class RecordedResult(Result):
     def events(self, monitor: object, trials: range | None = None) -> Events:
         """A monitor's events, in all trials or only in some."""
         self._event_record(monitor)
-        return self._events(self.member(monitor), trials or range(self.trials))
+        events = self._events(member := self.member(monitor), trials or range(self.trials))
+        # A GPU lists the events of a step in no fixed order.
+        shape = self.trials, len(self.schedule.steps[member.clock]), member.size
+        order = np.argsort(np.ravel_multi_index(events, shape), kind="stable")
+        return Events(*(column[order] for column in events))
 
     def block(self, array: Array, trials: range) -> np.ndarray:
         """One array in some trials, as (trials, size) or (trials, samples, size)."""

@@ -39,13 +39,14 @@ inline void run_on_fibers() {
 }
 
 // Fibers are slow, so only kernels that may have barriers get them.
+// Threads run from the last to the first, since a GPU does not keep to the order of neurons either.
 template <class Kernel> auto launch(Kernel given, bool barriers, dim3 blocks, dim3 threads, size_t = 0) {
     return [=](auto... arguments) {
         assert(blocks.x && threads.x && threads.x <= MOST_THREADS);
         gridDim = blocks, blockDim = threads, on_fiber = barriers, kernel = [&] { given(arguments...); };
-        for (blockIdx.x = 0; blockIdx.x < blocks.x; ++blockIdx.x) {
+        for (blockIdx.x = blocks.x; blockIdx.x--;) {
             if (barriers) run_on_fibers();
-            else for (threadIdx.x = 0; threadIdx.x < threads.x; ++threadIdx.x) given(arguments...);
+            else for (threadIdx.x = threads.x; threadIdx.x--;) given(arguments...);
         }
     };
 }
@@ -92,7 +93,8 @@ inline const char* _curandGetErrorEnum(curandStatus_t) { return ""; }
 
 namespace thrust {
 
-using std::pair;
+using std::pair, std::count_if, std::copy_if;
+template <class T> using device_ptr = T*;
 template <class T> using host_vector = std::vector<T>;
 template <class T> struct device_vector : std::vector<T> {
     using std::vector<T>::vector;

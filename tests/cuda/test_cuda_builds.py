@@ -5,7 +5,7 @@ import shutil
 import pytest
 from test_standalone import SMALL_RUNS
 
-from brainlearn.brian import simulators_cuda
+from brainlearn.brian import simulators_cuda, simulators_cuda_tools
 from brainlearn.cli.main import main
 
 
@@ -15,7 +15,7 @@ def test_reference_system_builds_for_sm_90(recipe, tmp_path, monkeypatch, capsys
         shutil.copy(folder / "main", tmp_path)
         raise RuntimeError("built, and not launched")
 
-    monkeypatch.setattr(simulators_cuda, "_capabilities", lambda: [9.0])
+    monkeypatch.setattr(simulators_cuda_tools, "capabilities", lambda: [9.0])
     monkeypatch.setattr(simulators_cuda, "_launch", keep_program)
     options = ["--simulator", "cuda_standalone", "--out", str(tmp_path / "run")]
     assert main(["train", recipe, *SMALL_RUNS[recipe].split(), *options]) == 1

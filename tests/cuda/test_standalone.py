@@ -6,13 +6,15 @@ import sys
 from pathlib import Path
 
 import brian2 as b2
+import numpy as np
 import pytest
 import torch
 from brian2 import ms
-from networks import NETWORKS, connect, lif, watched
+from language import CORNERS
+from networks import NETWORKS, connect, generator, lif, watched
 
 import brainlearn as bl
-from brainlearn.brian import simulators_cuda
+from brainlearn.brian import simulators_cuda_tools
 from brainlearn.cli.main import main
 
 SMALL_RUNS = {
@@ -29,7 +31,7 @@ def where_to_run(request, monkeypatch, literal_brian):
     if not request.config.getoption("gpu"):
         make = shlex.join([sys.executable, str(Path(__file__).with_name("host_make.py"))])
         monkeypatch.setitem(b2.prefs, "devices.cpp_standalone.make_cmd_unix", make)
-        monkeypatch.setattr(simulators_cuda, "_capabilities", lambda: [9.0])
+        monkeypatch.setattr(simulators_cuda_tools, "capabilities", lambda: [9.0])
 
 
 def fed(delay):
@@ -60,6 +62,46 @@ def test_cuda_standalone_gives_the_mirrors_spikes(name):
     model = bl.mirror(net, namespace={}, backend="torch")
     options = {"duration": 15 * ms, "trials": 2, "namespace": {}}
     report = bl.compare(model, net, simulators=["cuda_standalone"], **options)
+    assert report.matches and report.spikes_compared, report
+
+
+def test_delays_hold_with_several_clocks_and_any_schedule():
+    net, _ = CORNERS["schedules_and_inactive_objects"]()
+    cells, source = lif(5), generator(4, dt=0.1 * ms)
+    net.add(watched(source, cells, connect(source, cells, delay=0.4 * ms)).objects)
+    options = {"duration": 15 * ms, "trials": 2, "simulators": ["cuda_standalone"]}
+    report = bl.compare(bl.mirror(net, backend="torch"), net, **options)
+    assert report.matches and report.spikes_compared, report
+
+
+def test_what_brian2cuda_alone_would_not_compile_gives_the_mirrors_events():
+    source, cells = b2.PoissonGroup(12, 0 * b2.Hz), lif(9, events={"high": "v > 0.9"})
+    feed = connect(source, cells, on_pre="v += w + 0.01*(j - i)")
+    loop = connect(cells, cells, on_pre="v += 0.01*j")
+    loop.delay = "rand()*ms"
+    monitors = b2.EventMonitor(cells[2:7], "high", "v"), b2.SpikeMonitor(cells[4:])
+    net, spikes = watched(source, cells, feed, loop, *monitors), torch.rand(2, 150, 12) < 0.03
+    ours = bl.mirror(net, source, dtype=torch.float64, backend="torch")(spikes)
+    theirs = bl.simulate(net, {source: spikes}, "cuda_standalone")
+    for monitor in monitors:
+        assert len(ours.events(monitor).step) > 10
+        np.testing.assert_array_equal(theirs.events(monitor), ours.events(monitor))
+    torch.testing.assert_close(theirs[monitors[0]].v, ours[monitors[0]].v)
+
+
+def test_a_shared_variable_that_every_thread_would_update_is_refused():
+    def counting(size):
+        cells = lif(size, "k : 1 (shared)")
+        cells.run_regularly("k += 1")
+        others = lif(9, "level : 1 (shared)\nk : 1 (linked)")
+        others.k = b2.linked_var(cells.k)
+        others.run_regularly("level = rand(); v += 1e-4*k*level")
+        return watched(cells, others)
+
+    options = {"duration": 5 * ms, "simulators": ["cuda_standalone"]}
+    with pytest.raises(bl.UnsupportedError, match=r"shared \['k'\].*group of one"):
+        bl.compare(bl.mirror(net := counting(9), backend="torch"), net, **options)
+    report = bl.compare(bl.mirror(net := counting(1), backend="torch"), net, **options)
     assert report.matches and report.spikes_compared, report
 
 
