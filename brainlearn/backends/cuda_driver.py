@@ -80,7 +80,7 @@ def _compiled(text: str, flags: list[str]) -> bytes:
             log = bytes(_call(nvrtc.nvrtcGetProgramLogSize, program))
             _call(nvrtc.nvrtcGetProgramLog, program, log)
             said = log.rstrip(b"\0").decode(errors="replace")[:2000]
-            raise CompilerError(f"NVRTC failed. Pass backend='torch'. It said:\n{said}")
+            raise CompilerError(f"NVRTC failed. Use the CPU, or backend='torch'. It said:\n{said}")
         code = bytes(_call(nvrtc.nvrtcGetCUBINSize, program))
         _call(nvrtc.nvrtcGetCUBIN, program, code)
         return code

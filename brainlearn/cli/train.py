@@ -87,6 +87,10 @@ def _checked_device(name: str) -> str:
         return name
     if kind != "cuda" or (colon and not number.isdecimal()):
         raise ValueError(f"--device takes cpu, cuda or cuda:N, not '{name}'")
+    if torch.version.cuda is None:
+        raise ValueError(
+            f"--device {name} is not available: torch {torch.__version__} was built without CUDA"
+        )
     index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= (found := torch.cuda.device_count()):
         raise ValueError(f"--device {name} is not available: torch finds {found} CUDA devices")

@@ -111,7 +111,7 @@ class Engine:
 
         kept = {name: value for name, value in outcome.final.items() if name not in program.tallies}
         end = State(schedule.start + schedule.duration, kept, seed)
-        return Result(program.members, read, trials, schedule, end, outcome.events)
+        return Result(program.members, read, trials, schedule, end, outcome.events, self.device)
 
     def _live_values(
         self,

@@ -29,7 +29,7 @@ class State:
 
 
 class Events(NamedTuple):
-    """A monitor's events, in order of trial. Steps count from the start of the run."""
+    """A monitor's events, in order of trial, step and neuron. Steps count from the run's start."""
 
     trial: np.ndarray
     step: np.ndarray
@@ -50,11 +50,12 @@ class Result:
         schedule: Schedule,
         state: State | None = None,
         events: Mapping[str, Callable[[], Tensor]] | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
         self.members, self.trials, self.schedule, self._state = members, trials, schedule, state
         # Other names for members, from a copy of the network that has other automatic names.
         self.aliases: Mapping[str, str] = {}
-        self._read, self._event_places = read, events or {}
+        self._read, self._event_places, self.device = read, events or {}, device
         # Values are made on first look, and one under no_grad must not cost them their gradient.
         self._gradients = torch.is_grad_enabled()
         self._known: dict[tuple[str, str], Tensor] = {}
@@ -131,7 +132,8 @@ class Values:
             raise AttributeError(name)
         member = self._member
         if name == "t" and member.monitor:
-            return torch.from_numpy(self._result.schedule.times(member.clock))
+            times = self._result.schedule.times(member.clock)
+            return torch.as_tensor(times, device=self._result.device)
         if name not in member.variables:
             events = member.monitor and "spikes" in member.variables
             hint = ". out.events(monitor) gives each event's trial, step and neuron" * events

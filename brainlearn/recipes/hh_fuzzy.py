@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> dict[str, Any]:
     check_budget(args)
     if find_spec("skfuzzy") is None:
-        raise ValueError("the teacher needs scikit-fuzzy: pip install 'brainlearn[fuzzy]'")
+        raise ValueError("the teacher needs scikit-fuzzy: pip install scikit-fuzzy")
     from brainlearn.recipes.hh import control  # too slow for --help
 
     return control.run(args)

@@ -58,6 +58,13 @@ def test_a_seed_fixes_every_bit_on_any_stream():
         assert all(torch.equal(first[name], again[name]) for name in first)
 
 
+def test_a_monitors_times_are_on_the_gpu_too():
+    trace = b2.StateMonitor(cells := lif(2), "v", record=True)
+    out = bl.mirror(net := b2.Network(cells, trace)).to("cuda")(duration=ms)[trace]
+    net.run(ms)
+    assert out.t.device == out.v.device and out.t.tolist() == trace.t_.tolist()
+
+
 def test_digits_are_learnt_and_scored_on_the_gpu(tmp_path):
     options = ["--device", "cuda", "--simulator", "cuda_standalone", "--out", str(tmp_path / "run")]
     assert main(["train", "ei-mnist", *options]) == 0
