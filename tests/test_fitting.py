@@ -90,6 +90,24 @@ def test_a_variable_a_constant_and_an_initial_value_are_fitted_and_synced():
     assert fit.score(STEPS, in_brian + 2 * mV) / mV == pytest.approx(2)
 
 
+def test_a_cell_with_a_reset_and_no_units_is_recovered_from_its_spikes():
+    model = "dv/dt = (0.04*v**2 + 5*v + 140 - u + I)/ms : 1\ndu/dt = a*(b*v - u)/ms : 1\nI : 1"
+    truth = {"a": 0.03, "b": 0.22, "c": -60, "d": 5}
+
+    def cells(size, constants):
+        rule = {"threshold": "v > 30", "reset": "v = c; u += d", "namespace": constants}
+        group = NeuronGroup(size, model, "euler", **rule)
+        group.v, group.u = -65, -13
+        return group
+
+    recorded, currents = cells(3, truth), np.array([1.0, 6, 12])
+    recorded.I = currents
+    Network(recorded, trace := StateMonitor(recorded, "v", record=True)).run(100 * ms)
+    bounds = {"a": (0.005, 0.2), "b": (0.1, 0.3), "c": (-75, -45), "d": (0.5, 10)}
+    fit = bl.fit_traces(cells(1, {}), currents[:, None] * np.ones(1000), trace.v[:], bounds)
+    assert fit.parameters == pytest.approx(truth, rel=0.01)
+
+
 def test_values_stay_within_bounds_and_are_synced_only_on_request():
     traces = record_in_brian(leaky_cell({"E": -70 * mV, "C": 100 * pF}), STEPS[:1])
     cell = leaky_cell({"E": -70 * mV, "C": 100 * pF}, g=50 * nS)

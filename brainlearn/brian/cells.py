@@ -81,6 +81,7 @@ def copies_of(
         method=cell.state_updater.method_choice,
         method_options=cell.state_updater.method_options,
         threshold=events.get("spike"),
+        reset=cell.event_codes.get("spike"),
         refractory=cell._refractory if events else False,
         events={event: text for event, text in events.items() if event != "spike"},
         namespace=own | dict(namespace),
@@ -89,7 +90,8 @@ def copies_of(
         name=cell.name,
     )
     for event, code in cell.event_codes.items():
-        group.run_on_event(event, code)
+        if event != "spike":
+            group.run_on_event(event, code)
     for kind in ("thresholder", "resetter"):
         for event, copy in getattr(group, kind).items():
             runner = getattr(cell, kind)[event]

@@ -1,10 +1,14 @@
 """How far simulated traces are from recorded ones."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 # Added to each moment, in units of the recording's spread, so that its root is smooth at zero.
 _ROUNDING = 1e-4
+# In the same units, the error below which a sample counts as matched.
+_CLOSE_ENOUGH = 0.03
 
 
 class Distance:
@@ -24,12 +28,13 @@ class Distance:
 
     def __call__(self, traces: Tensor) -> Tensor:
         """From ``(sweeps, samples, candidates)`` to ``(candidates,)``, in the traces' units."""
-        # A sweep at a time, so that its powers stay in the cache.
-        squares = [
-            (self._features(sweep) - wanted.to(sweep)).square().sum(0).mean(0)
-            for sweep, wanted in zip(traces, self._wanted, strict=True)
-        ]
-        return torch.stack(squares).mean(0).sqrt() * self._scale
+        means = [squares.mean(0) for squares in self._squares(traces)]
+        return torch.stack(means).mean(0).sqrt() * self._scale
+
+    def _squares(self, traces: Tensor) -> Iterator[Tensor]:
+        """``(times, candidates)`` for a sweep at a time, so that its powers stay in the cache."""
+        for sweep, wanted in zip(traces, self._wanted, strict=True):
+            yield (self._features(sweep) - wanted.to(sweep)).square().sum(0)
 
     def _features(self, traces: Tensor) -> Tensor:
         """From ``(samples, candidates)`` to ``(statistics, times, candidates)``."""
@@ -46,6 +51,18 @@ class Distance:
         }
         roots = ((moment.clamp(min=0) + _ROUNDING) ** (1 / k) for k, moment in central.items())
         return torch.stack([mean, *roots])
+
+
+class TypicalError(Distance):
+    """The geometric mean of the samples' errors, which a spike out of place hardly moves.
+
+    Their mean square is least for a cell that stays near the mean of its spike train. This is least
+    for one that follows the recording closely for as long as it can.
+    """
+
+    def __call__(self, traces: Tensor) -> Tensor:
+        logs = [(squares + _CLOSE_ENOUGH**2).log().mean(0) for squares in self._squares(traces)]
+        return (torch.stack(logs).mean(0) / 2).exp() * self._scale
 
 
 def _under_windows(values: Tensor, hop: int) -> Tensor:

@@ -13,7 +13,14 @@ from brainlearn.brian.reading import callers_namespace
 from brainlearn.errors import DivergenceError
 from brainlearn.fitting.descent import descend
 from brainlearn.fitting.distance import Distance
-from brainlearn.fitting.problem import Problem, as_sweeps, as_tensor, check_same_shape, samples_in
+from brainlearn.fitting.problem import (
+    Problem,
+    as_sweeps,
+    as_tensor,
+    check_same_shape,
+    samples_in,
+    unit_of,
+)
 
 
 class Fit:
@@ -32,9 +39,7 @@ class Fit:
     def __init__(
         self, problem: Problem, points: np.ndarray, window: int | None, backend: str
     ) -> None:
-        self._current_units, self._trace_units = (
-            Quantity(1, dim=each.dim) for each in (problem.currents, problem.traces)
-        )
+        self._current_units, self._trace_units = unit_of(problem.currents), unit_of(problem.traces)
         self._copies = problem.mirrored(points, dtype=torch.float64, backend=backend)
         self._window = window
         errors = self._errors(problem.currents, problem.traces)
@@ -101,7 +106,7 @@ def fit_traces(
 ) -> Fit:
     """Fit a cell's parameters to recorded traces, by gradients, from many starts at once.
 
-    For the first 30 % of the steps the cell is pulled toward the recording, ever more weakly, which
+    For the first half of the steps the cell is pulled toward the recording, ever more weakly, which
     keeps its spikes in step. For the rest, and for the score, it runs free.
 
     Parameters

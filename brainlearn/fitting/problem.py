@@ -53,12 +53,17 @@ class Range:
     def at(self, fractions: np.ndarray) -> Quantity:
         low, high = float(self.low), float(self.high)
         values = low * np.exp(self.span * fractions) if self.log else low + (high - low) * fractions
-        return Quantity(values.clip(low, high), dim=self.low.dim)
+        return Quantity(values.clip(low, high), dim=get_dimensions(self.low))
 
 
-def as_sweeps(values: Any, label: str, units: Any) -> Quantity:
+def unit_of(values: Any) -> Quantity:
+    """Brian2 makes plain numbers of those without dimensions, unless it is forced not to."""
+    return Quantity(1, dim=get_dimensions(values), force_quantity=True)
+
+
+def as_sweeps(values: Any, label: str, units: Quantity | None) -> Quantity:
     """``(sweeps, samples)`` from that or from one sweep. ``units`` may be None, for any."""
-    sweeps = Quantity(values, dtype=float)
+    sweeps = Quantity(values, dtype=float, force_quantity=True)
     if units is not None and sweeps.dim != units.dim:  # Brian2's own check lets zeros pass
         raise DimensionMismatchError(f"the {label} have the wrong units", sweeps.dim, units.dim)
     if sweeps.ndim not in (1, 2) or not sweeps.size:
@@ -122,14 +127,14 @@ class Problem:
             raise ValueError("bounds must map the name of each parameter to fit to (low, high)")
         self.ranges = {name: self._range(name, pair) for name, pair in bounds.items()}
 
-    def _units_of(self, name: str) -> Any:
+    def _units_of(self, name: str) -> Quantity | None:
         """None for a name that the cell uses and nothing defines."""
         if name not in self._used:
             raise ValueError(f"'{self._cell.name}' does not use '{name}'")
         if name in self._cell.variables:
-            return Quantity(1, dim=self._cell.variables[name].dim)
+            return unit_of(self._cell.variables[name])
         value = (self._cell.namespace or {}).get(name)
-        return None if value is None else Quantity(1, dim=get_dimensions(value))
+        return None if value is None else unit_of(value)
 
     def _range(self, name: str, pair: Any) -> Range:
         units, cell = self._units_of(name), self._cell
@@ -138,7 +143,7 @@ class Problem:
         if np.shape(pair) != (2,) or any(bound is None for bound in pair):
             raise ValueError(f"the bounds of '{name}' must be (low, high), not {pair!r}")
         low, high = (Quantity(bound, dtype=float) for bound in pair)
-        dim = (units if units is not None else high if float(high) else low).dim
+        dim = get_dimensions(units if units is not None else high if float(high) else low)
         for bound in low, high:
             fail_for_dimension_mismatch(bound, dim, f"the bounds of '{name}' have the wrong units")
         if not -np.inf < float(low) < float(high) < np.inf:
