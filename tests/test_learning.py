@@ -114,6 +114,26 @@ def test_calibration_reaches_its_rates_in_brian(start):
     assert all(0.5 < value.raw.square().mean().sqrt() < 2 for value in model.trained)
 
 
+def test_subgroups_are_calibrated_apart_and_a_release_probability_is_no_weight():
+    source = b2.SpikeGeneratorGroup(40, [], [] * ms)
+    model = "dv/dt = (up - down - v)/(9*ms) : 1\ndup/dt = -up/(5*ms) : 1\ndown : 1"
+    cells = b2.NeuronGroup(20, model, "euler", threshold="v > 1", reset="v = 0", name="cells")
+    e, i, monitor = cells[:16], cells[16:], b2.SpikeMonitor(cells)
+    depressing = "w : 1\nU : 1\ndx/dt = (1 - x)/(50*ms) : 1 (event-driven)"
+    feed = b2.Synapses(source, e, depressing, on_pre="up += w*U*x; x -= U*x")
+    signed = b2.Synapses(e, i, "w : 1", on_pre="up += w*int(w > 0); down -= 1e-3*w*int(w < 0)")
+    feed.connect(), signed.connect()
+    feed.w, feed.U, feed.x, signed.w = "0.01*rand()", 0.3, 1, "0.01*randn()"
+    net, (spikes, _) = b2.Network(source, cells, feed, signed, monitor), patterns(8)
+    model = bl.mirror(net, source, [feed.w, feed.U, signed.w])
+    for rate, wanted in (30 * Hz, [30, 30]), ({e: 20 * Hz, i: 50 * Hz}, [20, 50]):
+        model.calibrate(spikes, rate=rate)
+        model.to_brian(net)
+        rates = bl.readouts.rate(bl.simulate(net, {source: spikes}, "numpy"), monitor)
+        assert [rates[:, :16].mean(), rates[:, 16:].mean()] == pytest.approx(wanted, rel=0.11)
+    assert (feed.U[:] == 0.3).all()
+
+
 def test_calibration_respects_masks_and_bounds():
     net, source, links = layers("current_lif", 4)
     mask = np.arange(160) % 3 > 0

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import Hz, Quantity, have_same_dimensions
+from brian2 import Hz, Quantity
 from torch import Tensor
 
+from brainlearn.model.populations import Population, populations, sources_first
 from brainlearn.model.weights import Weights, find_weights
 from brainlearn.program.expr import ELEMENT, Array, DType, Role
 from brainlearn.program.program import Operation, Store
@@ -26,9 +27,10 @@ def calibrate(
 ) -> dict[str, Quantity]:
     """Rescale the trained weights onto each spiking group, so that it fires at ``rate``.
 
-    The weights onto a group share one factor. Where none will do, excitation is raised and
-    inhibition lowered, or the reverse. Weights that are all zero are first drawn at random, from
-    torch's generator. Masks and bounds hold. Call this before training, since scales change.
+    The weights onto a group share one factor, unless they end on separate parts of it. Where none
+    will do, excitation is raised and inhibition lowered, or the reverse. Weights that are all zero
+    are first drawn at random, from torch's generator. Masks and bounds hold. Call this before
+    training, since scales change.
 
     Parameters
     ----------
@@ -37,8 +39,8 @@ def calibrate(
     tensors
         A typical batch of its inputs.
     rate
-        The mean rate over a group's neurons, such as ``20*Hz``, or a mapping from groups to rates.
-        With a mapping, other groups' weights are left alone.
+        The mean rate over a group's neurons, such as ``20*Hz``, or a mapping from groups or
+        subgroups to rates. With a mapping, other weights are left alone.
     tolerance
         The fraction by which a rate may miss.
     options
@@ -56,33 +58,29 @@ def calibrate(
     """
     if not 0 < tolerance < 1:
         raise ValueError(f"tolerance must lie between 0 and 1, not {tolerance}")
-    groups: dict[str, list[Weights]] = {}
-    for weights in find_weights(model.program, model.trained):
-        groups.setdefault(weights.spikes.name.partition(".")[0], []).append(weights)
-    wanted = _wanted_rates(rate, groups)
-    measure = _rate_meter(model, {name: groups[name][0].spikes for name in wanted})
-    rates = partial(measure, tensors, {"seed": 0} | options)
+    groups = populations(find_weights(model.program, model.trained), rate)
+    rates = partial(_rate_meter(model, groups), tensors, {"seed": 0} | options)
 
     def ratio(name: str) -> float:
-        return rates()[name] / wanted[name]
+        return rates()[name] / groups[name].rate
 
     def misses() -> dict[str, float]:
-        return {name: hz for name, hz in rates().items() if abs(hz / wanted[name] - 1) > tolerance}
+        return {k: hz for k, hz in rates().items() if abs(hz / groups[k].rate - 1) > tolerance}
 
     before = copy.deepcopy(model.trained.state_dict())
     try:
-        for name in wanted:
-            for weights in groups[name]:
+        for group in groups.values():
+            for weights in group.weights:
                 _fill_if_zero(weights)
         for _ in range(_SWEEPS):
-            for name in _sources_first({name: groups[name] for name in wanted}):
+            for name in sources_first(groups):
                 if name in misses():
-                    _adjust(groups[name], partial(ratio, name), tolerance)
+                    _adjust(groups[name].weights, partial(ratio, name), tolerance)
             if not (missed := misses()):
                 return {name: reached * Hz for name, reached in rates().items()}
         name = next(iter(missed))
         raise ValueError(
-            f"no rescaling of its weights makes '{name}' fire at {wanted[name]:.3g} Hz: the "
+            f"no rescaling of its weights makes '{name}' fire at {groups[name].rate:.3g} Hz: the "
             f"nearest is {missed[name]:.3g} Hz. Check that its sources spike and that bounds and "
             "refractoriness allow this rate, or use a larger batch or tolerance."
         )
@@ -91,33 +89,18 @@ def calibrate(
         raise
 
 
-def _wanted_rates(rate: Any, groups: Mapping[str, Any]) -> dict[str, float]:
-    if not groups:
-        raise ValueError("nothing to calibrate: train= names no weights onto a spiking group")
-    given = rate.items() if isinstance(rate, Mapping) else [(name, rate) for name in groups]
-    wanted = {}
-    for group, each in given:
-        name = getattr(group, "name", group)
-        if name not in groups:
-            raise ValueError(f"no trained weights end on '{name}'; some end on {[*groups]}")
-        if not have_same_dimensions(each, Hz) or np.ndim(each) or not 0 < float(each) < math.inf:
-            raise ValueError(f"a rate must be one positive frequency, as in 20*Hz, not {each!r}")
-        wanted[name] = float(each)
-    return wanted
-
-
-def _rate_meter(model: Any, spikes: Mapping[str, Array]) -> Callable[..., dict[str, float]]:
+def _rate_meter(model: Any, groups: Mapping[str, Population]) -> Callable[..., dict[str, float]]:
     """Runs a model that shares these weights and counts spikes, with or without monitors."""
     counts = {
-        name: Array(f"{name}.spikes_so_far", len(events), DType.REAL, Role.STATE)
-        for name, events in spikes.items()
+        each.spikes: Array(f"{each.spikes.name}_so_far", len(each.spikes), DType.REAL, Role.STATE)
+        for each in groups.values()
     }
     operations = []
     for operation in model.program.operations:
         operations.append(operation)
-        for name, count in counts.items():
-            if any(store.array == spikes[name] for store in operation.stores):
-                tally = Store(count, ELEMENT, count.at(ELEMENT) + spikes[name].at(ELEMENT))
+        for spikes, count in counts.items():
+            if any(store.array == spikes for store in operation.stores):
+                tally = Store(count, ELEMENT, count.at(ELEMENT) + spikes.at(ELEMENT))
                 operations.append(Operation(count.name, len(count), (tally,), operation.when))
     values = model.program.values | {each.name: np.zeros(len(each)) for each in counts.values()}
     counting = copy.copy(model)
@@ -129,25 +112,12 @@ def _rate_meter(model: Any, spikes: Mapping[str, Array]) -> Callable[..., dict[s
         if not out.schedule.duration:
             raise ValueError("rates cannot be measured in a run of no duration")
         return {
-            name: float(out.state.values[count.name].mean()) / out.schedule.duration
-            for name, count in counts.items()
+            name: float(out.state.values[counts[each.spikes].name][:, each.neurons].mean())
+            / out.schedule.duration
+            for name, each in groups.items()
         }
 
     return measure
-
-
-def _sources_first(groups: Mapping[str, list[Weights]]) -> list[str]:
-    """An order in which, as far as loops allow, each group comes after those that drive it."""
-
-    def waiting(name: str) -> float:
-        sources = [each.source for each in groups[name]]
-        others = {groups[other][0].spikes for other in groups if other not in order}
-        return sum(source in others for source in sources) / len(sources)
-
-    order: list[str] = []
-    while len(order) < len(groups):
-        order.append(min((name for name in groups if name not in order), key=waiting))
-    return order
 
 
 def _present(weights: Weights) -> np.ndarray:

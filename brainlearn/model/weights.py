@@ -25,6 +25,7 @@ _FAR_TOO_SMALL = 1 / 8
 class Weights:
     """A trained value that sets the strength of synapses onto a group that emits ``spikes``.
 
+    ``targets`` spans the neurons that they end on.
     ``natural`` is the size at which a random volley from all of a neuron's synapses moves it by
     half its threshold's scale. It is negative if positive values inhibit, and None if unknown.
     """
@@ -32,6 +33,7 @@ class Weights:
     value: TrainedValue
     source: Array | None
     spikes: Array
+    targets: range
     natural: float | None
 
 
@@ -67,9 +69,21 @@ def _uses_of(value: TrainedValue, program: Program) -> Iterator[Weights]:
             for threshold, spike in thresholds:
                 watched = variables_in([spike.value.args[0]])
                 if any(store.array in (each, *upstream(each, sources)) for each in watched):
-                    natural = _natural_size(program, pathway, store, gain, threshold, spike)
                     source = None if pathway.event is None else pathway.event.array
-                    yield Weights(value, source, spike.array, natural)
+                    span, natural = range(len(spike.array)), None
+                    if _are_parts_of_one_neuron(store.array, spike.array):
+                        ends = _Start(program).constants.evaluate(store.index, pathway.size)[0]
+                        span = range(int(ends.min()), int(ends.max()) + 1)
+                        if source is not None:
+                            natural = _natural_size(
+                                program, store.array, ends.numpy(), gain, threshold, spike
+                            )
+                    yield Weights(value, source, spike.array, span, natural)
+
+
+def _are_parts_of_one_neuron(first: Array, second: Array) -> bool:
+    same_group = first.name.partition(".")[0] == second.name.partition(".")[0]
+    return same_group and len(first) == len(second)
 
 
 def _gain(pathway: Operation, store: Store, value: TrainedValue) -> Expr | None:
@@ -79,8 +93,12 @@ def _gain(pathway: Operation, store: Store, value: TrainedValue) -> Expr | None:
     (amount,) = substitute([store.value], {pathway.event or TRUE: TRUE})
     arrays = {load.array for load in loads([amount]) if load.array.name in value.selection.arrays}
     gains = list(backpropagate([(amount, ONE)], arrays).values())
-    proportional = len(gains) == 1 and not influenced(gains, arrays) and store.array not in arrays
-    return gains[0] if proportional else None
+    if len(gains) != 1 or store.array in arrays:
+        return None
+    # A release probability also uses up what the synapse has left, and so is no weight.
+    reads = {load.array for load in loads([amount])} - arrays
+    rest = [*gains, *(s.value for s in pathway.stores if s.array in reads and not s.adds)]
+    return gains[0] if influenced(rest, arrays).keys().isdisjoint(rest) else None
 
 
 class _Start:
@@ -104,8 +122,8 @@ class _Start:
 
 def _natural_size(
     program: Program,
-    pathway: Operation,
-    delivery: Store,
+    delivered: Array,
+    targets: np.ndarray,
     gain: Expr,
     threshold: Operation,
     spike: Store,
@@ -115,12 +133,10 @@ def _natural_size(
     dt = next(clock.dt for clock in program.clocks if clock.name == program.members[group].clock)
     distances = filter(None, map(distance_of, walk([spike.value.args[0]])))
     distance = next((each for each in distances if variables_in([each])), None)
-    own = delivery.array.name.startswith(f"{group}.")
-    if not own or pathway.event is None or scales is None or dt is None or distance is None:
+    if scales is None or dt is None or distance is None:
         return None
     start = _Start(program)
-    targets = start.constants.evaluate(delivery.index, pathway.size)[0].numpy()
-    neuron, fan_in = int(targets[0]), pathway.size / np.count_nonzero(np.bincount(targets))
+    neuron, fan_in = int(targets[0]), len(targets) / np.count_nonzero(np.bincount(targets))
     scale = float(scales[neuron % len(scales)])
 
     # Halfway to the threshold, where no driving force is zero by the chance of an initial value.
@@ -136,12 +152,12 @@ def _natural_size(
         for store in operation.stores
         if not store.adds
     }
-    variables = list({voltage: None, delivery.array: None, **variables_in(updates.values())})
+    variables = list({voltage: None, delivered: None, **variables_in(updates.values())})
     step = np.array(
         [_slopes(updates.get(each, each.at(0)), variables, start, neuron) for each in variables]
     )
     step[1:, 0], step[0, 0] = 0, np.clip(step[0, 0], -1, 1)  # a passive membrane
-    change, peak = np.eye(len(variables))[variables.index(delivery.array)], 0.0
+    change, peak = np.eye(len(variables))[variables.index(delivered)], 0.0
     for _ in range(min(int(_HORIZON / dt) + 2, _MOST_STEPS)):
         peak, change = max(peak, change[0], key=abs), step @ change
     effect = float(peak * rise) * start(gain, 0) / scale

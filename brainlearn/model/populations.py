@@ -1,0 +1,90 @@
+"""Sort trained weights by the neurons whose rate they set."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from brian2 import Hz, Subgroup, have_same_dimensions
+
+from brainlearn.model.weights import Weights
+from brainlearn.program.expr import Array
+
+
+@dataclass(frozen=True)
+class Population:
+    """Some ``neurons`` of a group, the weights that end on them alone, and a wanted rate in Hz."""
+
+    weights: list[Weights]
+    neurons: slice
+    rate: float
+
+    @property
+    def spikes(self) -> Array:
+        return self.weights[0].spikes
+
+
+def populations(found: list[Weights], rate: Any) -> dict[str, Population]:
+    """By name. ``rate`` is one for all, or maps groups and subgroups to theirs."""
+    if not found:
+        raise ValueError(
+            "nothing to calibrate: train= names no weights that add to a spiking group in "
+            "proportion to their value, as w does in 'g += w'"
+        )
+    groups: dict[str, list[Weights]] = {}
+    for weights in found:
+        groups.setdefault(weights.spikes.name.partition(".")[0], []).append(weights)
+    if not isinstance(rate, Mapping):
+        return {name: each for group in groups for name, each in _parts(group, groups[group], rate)}
+    chosen = {}
+    for key, own_rate in rate.items():
+        name: Any = getattr(key, "name", key)
+        onto, neurons = groups.get(name, []), slice(None)
+        if isinstance(key, Subgroup):
+            neurons = slice(key.start, key.stop)
+            onto = [each for each in groups.get(key.source.name, []) if _ends_in(each, neurons)]
+        if not onto:
+            raise ValueError(f"no trained weights end on '{name}' alone; some end on {[*groups]}")
+        chosen[name] = Population(onto, neurons, _in_hertz(own_rate))
+    return chosen
+
+
+def _parts(group: str, onto: list[Weights], rate: Any) -> Iterator[tuple[str, Population]]:
+    """The whole group or, as with E and I cells in one, each part that has weights of its own."""
+    spans: list[slice] = []
+    for targets in sorted((each.targets for each in onto), key=lambda targets: targets.start):
+        if spans and targets.start < spans[-1].stop:
+            spans[-1] = slice(spans[-1].start, max(spans[-1].stop, targets.stop))
+        else:
+            spans.append(slice(targets.start, targets.stop))
+    if len(spans) == 1:
+        yield group, Population(onto, slice(None), _in_hertz(rate))
+        return
+    for span in spans:
+        own = [each for each in onto if _ends_in(each, span)]
+        yield f"{group}[{span.start}:{span.stop}]", Population(own, span, _in_hertz(rate))
+
+
+def _ends_in(weights: Weights, neurons: slice) -> bool:
+    return neurons.start <= weights.targets.start and weights.targets.stop <= neurons.stop
+
+
+def _in_hertz(rate: Any) -> float:
+    if not have_same_dimensions(rate, Hz) or np.ndim(rate) or not 0 < float(rate) < math.inf:
+        raise ValueError(f"a rate must be one positive frequency, as in 20*Hz, not {rate!r}")
+    return float(rate)
+
+
+def sources_first(groups: Mapping[str, Population]) -> list[str]:
+    """An order in which, as far as loops allow, each group comes after those that drive it."""
+
+    def waiting(name: str) -> float:
+        sources = [each.source for each in groups[name].weights]
+        others = {groups[other].spikes for other in groups if other not in order}
+        return sum(source in others for source in sources) / len(sources)
+
+    order: list[str] = []
+    while len(order) < len(groups):
+        order.append(min((name for name in groups if name not in order), key=waiting))
+    return order
