@@ -35,6 +35,7 @@ def test_values_and_extras_round_trip(tmp_path):
     extra = {
         "nested": {0: (1.5, [None, "é"])},
         "flags": torch.tensor([True]),
+        "grid": {(1, 2): 0.9},
         "step": torch.tensor(2),
         "scores": [np.int64(3), np.float32(0.5)],
     }
@@ -65,6 +66,31 @@ def test_another_network_is_refused_and_left_alone(saved, change):
     with pytest.raises(ValueError, match="another network|other values of .*tau"):
         bl.load_checkpoint(saved, other)
     assert (other.trained[0]() == 0.7).all()
+
+
+def two_groups(taus=(10, 20), time=1, drive=(0.1, 0.2), gain=None, **options):
+    model = "dv/dt = (I - v)/tau : 1\nI : 1\nshown = gain*v : 1"
+    first, second = (
+        b2.NeuronGroup(size, model, "euler", namespace={"tau": tau * ms, "gain": gain or 1})
+        for size, tau in zip((2, 3), taus, strict=True)
+    )
+    first.I = drive
+    net = b2.Network(first, second, b2.SpikeGeneratorGroup(1, [0], [time] * ms))
+    net.add([b2.StateMonitor(first, "shown", record=True)] if gain else [])
+    return bl.mirror(net, train={first.I: bl.Trainable(**{"mask": [True, False], **options})})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"taus": (20, 10)}, {"time": 7}, {"drive": (0.1, 5)}, {"mask": [0, 1]}, {"bits": (2, 0)}],
+    ids=str,
+)
+def test_whatever_else_would_change_the_results_is_refused(tmp_path, change):
+    bl.save_checkpoint(path := tmp_path / "file", two_groups())
+    bl.load_checkpoint(path, other := two_groups(drive=(7, 0.2), gain=3))
+    assert other.value(0).tolist() == [0.1, 0.2]
+    with pytest.raises(ValueError, match="other values of"):
+        bl.load_checkpoint(path, two_groups(**change))
 
 
 def test_values_can_be_moved_to_another_network_on_purpose(saved):

@@ -142,7 +142,8 @@ def test_both_the_selected_and_the_final_weights_are_kept(tmp_path):
 @pytest.mark.parametrize(("weight", "state"), [("0", "silent"), ("5", "saturated")])
 def test_unhealthy_rates_are_reported(weight, state):
     with pytest.warns(RuntimeWarning, match=f"'cells' is {state}"):
-        bl.Trainer(Classifier(weight), classify).fit(patterns(4), epochs=1)
+        healthy = 0.1 * b2.Hz, 200
+        bl.Trainer(Classifier(weight), classify, healthy_rates=healthy).fit(patterns(4), epochs=1)
 
 
 def test_a_loss_too_small_to_move_adam_is_reported():
@@ -191,6 +192,24 @@ def test_a_time_that_is_infinite_on_purpose_does_not_stop_validation():
     net.run(b2.ms)
     assert cell.due[0] == float("inf") * b2.second
     assert history[0].validation["loss"] == pytest.approx(cell.v[0], rel=1e-5)
+
+
+def test_an_optimiser_may_hold_only_what_checkpoints_keep():
+    model = Classifier()
+    with pytest.raises(ValueError, match="2 of the optimiser's parameters are not the model's"):
+        bl.Trainer(model.mirror, classify, torch.optim.Adam(model.parameters()))
+    with pytest.raises(TypeError, match=r"as in Adam\(model.parameters"):
+        bl.Trainer(model, classify, torch.optim.Adam)
+
+
+def test_a_slip_in_the_first_epoch_leaves_the_folder_free(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        fit(tmp_path, lambda *batch: 1 / 0, batch_size=2)
+    assert fit(tmp_path)[1].selected.validation == fit()[1].selected.validation
+    model = Classifier()
+    other = bl.Trainer(model, classify, torch.optim.SGD(model.parameters()), out=tmp_path)
+    with pytest.raises(ValueError, match="'Adam'.* not with .*'SGD'"):
+        other.fit(patterns(11), epochs=3, batch_size=5, resume=True)
 
 
 def test_a_run_resumes_exactly_from_before_any_write(tmp_path, monkeypatch):

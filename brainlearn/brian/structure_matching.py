@@ -59,9 +59,14 @@ def without_delays(structure: Structure, pathways: Collection[str]) -> Structure
     return replace(structure, parts=parts)
 
 
+def nameless_places(structure: Structure) -> dict[str, str]:
+    """For each part, a hash of what and where it is, which no name or monitor changes."""
+    return colours(structure, _traits, ordered=True)
+
+
 def fingerprint(structure: Structure, trained: list[list[tuple[str, str]]]) -> bytes:
     """A hash that no name or monitor changes. ``trained`` has each entry's (part, detail) pairs."""
-    found = colours(structure, _traits, ordered=True)
+    found = nameless_places(structure)
     parts = sorted(found[name] for name, part in structure.parts.items() if not part.monitor)
     entries = [sorted({(found[name], detail) for name, detail in entry}) for entry in trained]
     return bytes.fromhex(_hash((parts, entries)))

@@ -9,7 +9,7 @@ from enum import Enum
 import numpy as np
 
 from brainlearn.program.clocks import Clock
-from brainlearn.program.expr import TRUE, Array, Expr, Role, loads, offset_of, show
+from brainlearn.program.expr import TRUE, Array, DType, Expr, Role, loads, offset_of, show
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,10 @@ class Member:
     variables: dict[str, Expr]
     monitor: bool = False
 
+    @property
+    def records_events(self) -> bool:
+        return "spikes" in self.variables and self.variables["spikes"].dtype is DType.EVENT
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -129,6 +133,11 @@ class SpikeTrain:
     steps: np.ndarray
     neurons: np.ndarray
     period: int
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """All that tells one train from another."""
+        return np.r_[self.steps, self.neurons, self.period]
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,10 @@ def load_checkpoint(
     """
     tree, tensors = _read(Path(path))
     if model is not None:
-        before = deepcopy(model.state_dict())
+        before, fixed = deepcopy(model.state_dict()), fixed_values(model)
         try:
             model.load_state_dict(_unpack(tree["model"], tensors))
-            if same_values and (names := differing(fixed_values(model), tree["fixed"])):
+            if same_values and (names := differing(fixed, tree["fixed"])):
                 raise ValueError(
                     f"it was trained with other values of {', '.join(names)}. To load it anyway, "
                     "pass same_values=False."
@@ -99,7 +99,10 @@ def _pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
         tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
         return {"tensor": name}
     if isinstance(value, Mapping):
-        return {"dict": [[k, _pack(each, f"{name}.{k}", tensors)] for k, each in value.items()]}
+        pairs = (
+            [_pack(each, f"{name}.{key}", tensors) for each in (key, value[key])] for key in value
+        )
+        return {"dict": list(pairs)}
     if isinstance(value, list | tuple):
         items = [_pack(each, f"{name}.{n}", tensors) for n, each in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
@@ -114,7 +117,7 @@ def _unpack(value: Any, tensors: Mapping[str, Tensor]) -> Any:
         case {"tensor": name}:
             return tensors[name]
         case {"dict": items}:
-            return {key: _unpack(each, tensors) for key, each in items}
+            return dict(_unpack(items, tensors))
         case {"tuple": items}:
             return tuple(_unpack(items, tensors))
         case list():

@@ -1,10 +1,15 @@
 """The mirrors inside a module, and the values in them that training leaves alone."""
 
 import hashlib
+import math
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 from torch import nn
 
+from brainlearn.brian.structure_matching import nameless_places
 from brainlearn.model.module import Mirror
 
 
@@ -13,23 +18,42 @@ def mirrors_in(model: nn.Module) -> dict[str, Mirror]:
 
 
 def fixed_values(model: nn.Module) -> dict[str, str]:
-    """A digest of each variable and constant, less the parts that are trained or inputs."""
+    """A digest of each thing that decides what the mirrors do, and is neither trained nor input."""
     digests = {}
     for path, mirror in mirrors_in(model).items():
-        program = mirror.program
-        live = [value.selection for value in mirror.trained]
-        live += [given.selection for given in program.inputs]
-        groups = [member for member in program.members.values() if not member.monitor]
-        variables = [load.array.name for group in groups for load in group.variables.values()]
-        for name in [*variables, *mirror.origin.constants]:
-            values = program.values[name].astype("<f8")
-            for selection in live:
-                if name in selection.arrays:
-                    values[selection.start : selection.stop] = 0
-            # The owner's name is left out, as automatic ones change from build to build.
-            content = name.rpartition(".")[2].encode() + values.tobytes()
-            digests[f"{path}:{name}".removeprefix(":")] = hashlib.sha256(content).hexdigest()[:16]
+        places = nameless_places(mirror.origin.structure)
+        for array, aspect, values in _fixed_arrays(mirror):
+            # The owner's place stands for its name, as automatic ones change from build to build.
+            owner, name = mirror.origin.place_of(array)
+            content = f"{places.get(owner)}.{name}{aspect}".encode()
+            content += np.asarray(values, "<f8").tobytes()
+            label = f"{path}:{array}{aspect}".removeprefix(":")
+            digests[label] = hashlib.sha256(content).hexdigest()[:16]
     return digests
+
+
+def _fixed_arrays(mirror: Mirror) -> Iterator[tuple[str, str, Any]]:
+    program = mirror.program
+    live = [value.selection for value in mirror.trained]
+    live += [given.selection for given in program.inputs]
+    groups = [member for member in program.members.values() if not member.monitor]
+    variables = [load.array.name for group in groups for load in group.variables.values()]
+    monitors = {member.name for member in program.members.values() if member.monitor}
+    used = [name for name in mirror.origin.constants if name.partition(".")[0] not in monitors]
+    for name in [*variables, *used]:
+        values = program.values[name].astype(float)
+        for selection in live:
+            if name in selection.arrays:
+                values[selection.start : selection.stop] = 0
+        yield name, "", values
+    for train in program.spike_trains:
+        yield train.array.name, "", train.numbers
+    for value in mirror.trained:
+        name, first = value.selection.arrays[0], value.selection.start
+        yield name, f"[{first}:] (its bits)", value.bits or ()
+        if value.mask is not None:
+            frozen = value.origin.masked_fill(value.mask, math.inf).cpu()
+            yield name, f"[{first}:] (its mask, or what that leaves out)", frozen
 
 
 def differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:

@@ -43,7 +43,7 @@ class Trainer:
         ``loss(model, *batch)`` gives the loss, or a dict of metrics that includes ``"loss"``. Each
         is a mean over the batch, or has one value for each example.
     optimiser
-        By default Adam, with a learning rate of 0.03.
+        By default Adam, with a learning rate of 0.03. All its parameters must be the model's.
     out
         A folder for the checkpoints ``selected.safetensors`` and ``final.safetensors``.
     schedule
@@ -86,8 +86,10 @@ class Trainer:
             )
         self.model, self.out = model, None if out is None else Path(out)
         self.optimiser = optimiser or torch.optim.Adam(self._parameters, lr=0.03)
+        _check_optimiser(self.optimiser, model)
         self._schedule = schedule if callable(schedule) else _SCHEDULES[schedule]
-        self._clip, self._seed, self._healthy, self._collate = clip, seed, healthy_rates, collate
+        self._clip, self._seed, self._collate = clip, seed, collate
+        self._healthy = [float(rate) for rate in healthy_rates]
         self._objective = Objective(model, loss)
         self._rank, self._processes = processes.join(self._device)
         self._progress = progress and self._rank == 0
@@ -134,6 +136,7 @@ class Trainer:
             "epochs": epochs,
             "batch_size": batch_size,
             "seed": self._seed,
+            "optimiser": type(self.optimiser).__name__,
         }
         history, selected = self._start(plan, resume)
         objective: nn.Module = self._objective
@@ -256,7 +259,7 @@ class Trainer:
         for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
             group["lr"] = rate * factor
 
-    def _start(self, plan: dict[str, int], resume: bool) -> tuple[History, dict[str, Any]]:
+    def _start(self, plan: dict[str, Any], resume: bool) -> tuple[History, dict[str, Any]]:
         """The history so far and its selected weights. Only the first process touches the disk."""
         if resume and self.out is None:
             raise ValueError("resume=True needs the trainer's out= folder")
@@ -267,12 +270,12 @@ class Trainer:
         self.optimiser.load_state_dict(saved["optimiser"])
         return History(map(Epoch.from_dict, saved["history"])), saved["selected"]
 
-    def _open(self, plan: dict[str, int], resume: bool) -> dict[str, Any] | None:
+    def _open(self, plan: dict[str, Any], resume: bool) -> dict[str, Any] | None:
         if self.out is None:
             return None
-        if not resume and any((self.out / name).exists() for name in (FINAL, SELECTED)):
+        if not resume and _holds_an_epoch(self.out):
             raise FileExistsError(f"{self.out} already holds a run: resume it, or use a new folder")
-        if not (self.out / FINAL).exists():
+        if not (resume and (self.out / FINAL).exists()):
             self.out.mkdir(parents=True, exist_ok=True)
             self._save(plan, History())
             return None
@@ -284,7 +287,7 @@ class Trainer:
             saved[part] = deepcopy(self.model.state_dict())
         return saved
 
-    def _save(self, plan: dict[str, int], history: History) -> None:
+    def _save(self, plan: dict[str, Any], history: History) -> None:
         if self.out is None or self._rank:
             return
         extra = {"plan": plan, "history": [asdict(epoch) for epoch in history]}
@@ -306,6 +309,25 @@ class Trainer:
                     RuntimeWarning,
                     stacklevel=3,
                 )
+
+
+def _holds_an_epoch(out: Path) -> bool:
+    """A run that failed in its first epoch leaves nothing to lose."""
+    if (out / SELECTED).exists():
+        return True
+    return (out / FINAL).exists() and load_checkpoint(out / FINAL).get("history") != []
+
+
+def _check_optimiser(optimiser: Any, model: nn.Module) -> None:
+    if isinstance(optimiser, type):
+        raise TypeError(f"give an optimiser, as in {optimiser.__name__}(model.parameters(), ...)")
+    held = {each for group in optimiser.param_groups for each in group["params"]}
+    if strangers := held - set(model.parameters()):
+        raise ValueError(
+            f"{len(strangers)} of the optimiser's parameters are not the model's, so no checkpoint "
+            "would keep them. Put the mirror and your other layers in one torch.nn.Module, and "
+            "make the optimiser from that."
+        )
 
 
 def _check_counts(**counts: int) -> None:
