@@ -97,6 +97,14 @@ def test_npz_files(tmp_path, names, convert):
     assert_holds_the_arrays(tmp_path)
 
 
+def test_pixels_that_overshoot_one_are_not_taken_for_black(tmp_path):
+    x_train, y_train, x_test, y_test = ARRAYS
+    others = {"y_train": y_train, "x_test": x_test, "y_test": y_test}
+    np.savez(tmp_path / "mnist.npz", x_train=1.2 * (x_train > 0), **others)
+    with pytest.raises(ValueError, match="reach 1.2.*1 or 255"):
+        load_mnist(tmp_path)
+
+
 def test_wider_types_are_big_endian(tmp_path):
     (tmp_path / "file").write_bytes(struct.pack(">HBBI2h", 0, 0x0B, 1, 2, -2, 258))
     assert read_idx(tmp_path / "file").tolist() == [-2, 258]

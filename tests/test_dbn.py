@@ -210,3 +210,8 @@ def test_a_file_gives_the_same_network(dbn, tmp_path):
 def test_bad_input_is_named(dbn, mistake, message):
     with pytest.raises((ValueError, DimensionMismatchError), match=message):
         mistake(dbn)
+
+
+def test_data_with_a_large_baseline_gets_a_warning():
+    with pytest.warns(RuntimeWarning, match="share 9.% of their power"):
+        train_dbn(2 + torch.rand(20, 8), torch.arange(20) % 2, (8, 4, 2))

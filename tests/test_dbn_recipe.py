@@ -68,3 +68,9 @@ def test_bad_options_are_refused_before_any_work(data, tmp_path, capsys, options
     with pytest.raises(SystemExit):
         train(data, tmp_path / "run", *options)
     assert options[0] in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_an_input_rate_too_high_for_the_time_step_stops_before_training(data, tmp_path, capsys):
+    assert train(data, tmp_path / "run", "--input-rate", "1e6") == 1
+    assert "over one spike a step" in capsys.readouterr().err
+    assert not list(tmp_path.glob("run/*.safetensors"))

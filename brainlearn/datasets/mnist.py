@@ -161,5 +161,10 @@ def _checked(images: np.ndarray, labels: np.ndarray, which: str) -> Digits:
     if images.dtype != np.uint8 or images.max() <= 1:
         if images.dtype.kind not in "biuf" or not 0 <= images.min() <= images.max() <= 255:
             raise ValueError(f"{which} pixels must run from 0 to 255, or from 0 to 1")
+        if 1 < images.max() < 2:
+            raise ValueError(
+                f"{which} pixels reach {images.max():.7g}, so it is not clear whether white is 1 "
+                "or 255. Clip them to 1, or scale them to 255."
+            )
         images = np.rint(images * (255.0 if images.max() <= 1 else 1.0)).astype(np.uint8)
     return Digits(images, labels.reshape(-1).astype(np.int64))

@@ -26,6 +26,7 @@ from brainlearn.dbn.neuron import LIF
 from brainlearn.dbn.siegert import NODES_PER_UNIT, POLE, integral_table
 from brainlearn.dbn.stack import DBN
 
+DT = 1 * ms
 Units = Literal["lif", "poisson"]
 UNITS: tuple[Units, ...] = get_args(Units)
 
@@ -75,16 +76,17 @@ class SpikingDBN:
     monitors: tuple[SpikeMonitor, ...]
     source_monitor: PopulationRateMonitor
 
-    def check_rates(self, rates: Tensor) -> None:
-        """Refuse input rates that the time step would clip."""
-        if (highest := float(rates.max())) * self.source.clock.dt_ > 1:
-            raise ValueError(
-                f"an input rate of {highest:.0f} Hz is over one spike a step of "
-                f"{self.source.clock.dt}. Use a smaller dt or a lower input rate."
-            )
+
+def check_rates(rates: Tensor, dt: Quantity = DT) -> None:
+    """Refuse input rates that the time step would clip."""
+    if (highest := float(rates.max())) * float(dt) > 1:
+        raise ValueError(
+            f"an input rate of {highest:.0f} Hz is over one spike a step of {dt}. Use a lower "
+            "input rate or, from Python, a smaller dt."
+        )
 
 
-def build_network(dbn: DBN, units: Units = "lif", dt: Quantity = 1 * ms) -> SpikingDBN:
+def build_network(dbn: DBN, units: Units = "lif", dt: Quantity = DT) -> SpikingDBN:
     """Make the feed-forward Brian2 network. For the top-down one, give ``dbn.top_down()``.
 
     Parameters

@@ -9,7 +9,7 @@ from brian2 import Quantity, second
 from torch import Tensor
 
 from brainlearn.comparison.simulate import simulate
-from brainlearn.dbn.network import SpikingDBN, Units, build_network
+from brainlearn.dbn.network import SpikingDBN, Units, build_network, check_rates
 from brainlearn.dbn.stack import DBN, checked_labels
 from brainlearn.model.build import mirror
 
@@ -72,7 +72,7 @@ def present(
 
     ``simulator`` is one of Brian2's or, for the same spikes in far less time, ``"mirror"``.
     """
-    spiking.check_rates(rates)
+    check_rates(rates, spiking.source.clock.dt)
     dt = spiking.source.clock.dt_
     if not duration >= dt * second:
         raise ValueError(f"the duration must be at least one step of {dt * second}")

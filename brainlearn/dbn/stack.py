@@ -1,5 +1,6 @@
 """A deep belief network: RBMs stacked greedily, with the labels joined at the top."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +17,7 @@ from brainlearn.model.trainable import round_to_bits
 
 _CUE = 0.2  # a label unit's activation when it drives the network top-down
 _TYPICAL = 10  # samples of a class that its label is made to evoke
+_MOST_IN_COMMON = 0.7  # MNIST has 0.4
 _CHUNK = 500  # samples whose intermediate values fit in the cache
 
 
@@ -152,6 +154,7 @@ def train_dbn(
         raise ValueError(f"sizes needs an input, a hidden and a label layer, not {tuple(sizes)}")
     neuron, usual = neuron or LIF(), default_rules(precision)
     visible = input_rates(data, sizes[0], input_rate).mul_(float(neuron.refractory))
+    _warn_of_a_baseline(visible)
     targets = one_hot(checked_labels(labels, len(visible), sizes[-1]), sizes[-1]).to(visible)
     rules = [lower or usual[0]] * (len(sizes) - 3) + [top or usual[1]]
     generator = torch.Generator(visible.device).manual_seed(seed)
@@ -175,6 +178,17 @@ def train_dbn(
     up, down = (tuple(each.cpu().contiguous() for each in way) for way in (weights, generative))
     dbn = DBN(up, down, neuron, input_rate)
     return dbn if precision is None else dbn.rounded(precision.bits)
+
+
+def _warn_of_a_baseline(visible: Tensor) -> None:
+    common = float(visible.mean(0).square().sum() / visible.norm(dim=1).square().mean())
+    if common > _MOST_IN_COMMON:
+        warnings.warn(
+            f"the samples share {common:.0%} of their power, so units without biases will hardly "
+            "tell them apart. Subtract the background, or invert data that is dark on light.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _prototypes(activations: Tensor, targets: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from brian2 import Quantity, ms
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from brainlearn.dbn.network import SpikingDBN, build_network
+from brainlearn.dbn.network import DT, SpikingDBN, build_network, check_rates
 from brainlearn.dbn.rbm import Precision
 from brainlearn.dbn.stack import DBN, checked_labels
 from brainlearn.model.build import mirror
@@ -43,7 +43,7 @@ def finetune(
     epochs: int = 5,
     duration: Quantity = 100 * ms,
     input_rate: Quantity | None = None,
-    dt: Quantity = 1 * ms,
+    dt: Quantity = DT,
     batch_size: int = 64,
     learning_rate: float | None = None,
     device: str | torch.device = "cpu",
@@ -67,7 +67,7 @@ def finetune(
         For `brainlearn.Trainer`: ``out``, ``seed`` and ``progress``, for example.
     """
     spiking, rates = build_network(dbn, dt=dt), dbn.encode(data, input_rate)
-    spiking.check_rates(rates)
+    check_rates(rates, dt)
     if input_rate is None and rates.any():
         rates *= min(3, 1 / float(dt) / float(rates.max()))
     labels = checked_labels(labels, len(rates), dbn.sizes[-1])

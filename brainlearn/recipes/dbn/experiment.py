@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import ms, second
+from brian2 import Hz, ms, second
 
 import brainlearn as bl
 from brainlearn.datasets import Digits, load_mnist
 from brainlearn.dbn import DBN, build_network, generate, load_dbn, mirror_of, present
+from brainlearn.dbn.network import check_rates
+from brainlearn.dbn.stack import input_rates
 from brainlearn.recipes import digit_options, runs
 from brainlearn.recipes.dbn import figures, sweeps, training
 
@@ -20,6 +22,8 @@ _GENERATION = 5 * second
 
 def run(args: Namespace) -> dict[str, Any]:
     train, validation, test = _load_digits(args)
+    for shown in [test, *[train] * args.finetune]:
+        check_rates(input_rates(shown.images, shown.images.shape[1], args.input_rate * Hz))
     dbn, seconds = training.trained_network(args, train)
     if not runs.is_first_process():
         return {}
