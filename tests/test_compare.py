@@ -72,6 +72,17 @@ def test_values_that_were_not_synced_are_named():
     assert bl.compare(model, parts.net, x, simulators="numpy").matches
 
 
+def test_other_generator_spikes_are_named_and_float32_storage_is_not(monkeypatch):
+    monkeypatch.setitem(b2.prefs, "core.default_float_dtype", np.float32)
+    parts = layer()
+    model = bl.mirror(parts.net, train=parts.feed.w, dtype=torch.float64, backend="torch")
+    nudge(model)
+    model.to_brian(parts.net)
+    parts.source.set_spikes([0], [0.1] * ms)
+    report = bl.compare(model, parts.net, duration=ms, simulators="numpy")
+    assert report.differences == [f"'{parts.source.name}' has other spikes (call model.from_brian)"]
+
+
 def test_a_recorded_difference_is_traced_to_its_neuron():
     parts = layer()
     parts.net.add(b2.StateMonitor(parts.cells[2:], "v", record=[3, 1]))

@@ -80,3 +80,20 @@ def test_a_pathway_that_adds_nothing_cannot_train_its_delays():
     link = connect(source, cells, on_pre="v *= w")
     with pytest.raises(bl.UnsupportedError, match="adds nothing"):
         bl.mirror(b2.Network(source, cells, link), train=[link.delay], namespace={})
+
+
+def test_a_delay_that_is_masked_out_may_exceed_the_bound():
+    net, (_, delay, _) = looped()
+    options = bl.Trainable(mask=delay[:] < 0.25 * ms, bounds=(0 * ms, 0.3 * ms))
+    model = bl.mirror(net, train={delay: options}, backend="torch")
+    report = bl.compare(model, net, duration=10 * ms, simulators=["numpy"])
+    assert report.matches and report.spikes_compared
+
+
+def test_delays_need_a_finite_bound_and_no_spikes_on_their_way():
+    net, (delay, *_) = looped()
+    with pytest.raises(ValueError, match="finite upper bound"):
+        bl.mirror(net, train={delay: bl.Trainable(bounds=(0 * ms, np.inf * ms))})
+    net.run(3 * ms)
+    with pytest.raises(bl.UnsupportedError, match="cannot be trained while spikes"):
+        bl.mirror(net, train=delay)

@@ -58,13 +58,47 @@ def test_trials_depend_on_neither_batch_size_nor_earlier_calls(model, parts, x):
 
 
 def test_a_continued_call_equals_one_long_call(parts, backend):
-    model = bl.mirror(parts.net, parts.source, dtype=torch.float64, backend=backend)
+    inputs = [parts.source, parts.cells.v]
+    model = bl.mirror(parts.net, inputs, dtype=torch.float64, backend=backend)
     spikes = input_spikes()
-    first = model(spikes[:, :77])
-    second, whole = model(spikes[:, 77:], state=first.state.detach()), model(spikes)
+    first = model(spikes[:, :77], start := 5e-3 * torch.rand(len(spikes), 6))
+    second, whole = model(spikes[:, 77:], start, state=first.state.detach()), model(spikes, start)
     assert_close(second[parts.cells].v, whole[parts.cells].v, 1e-12)
     counts = first[parts.spikes].count + second[parts.spikes].count
     assert torch.equal(counts, whole[parts.spikes].count)
+
+
+@pytest.mark.parametrize(
+    ("time", "first_row"), [("t - lag", 3), ("since", 3), ("t % (3*ms)", 0), ("t - lastspike", 0)]
+)
+def test_a_timed_input_starts_with_the_call_only_where_it_follows_the_clock(time, first_row):
+    model = f"dv/dt = wave({time})/ms : 1\nsince = t - lag : second\nlag : second"
+    rule = {"threshold": "v > 1", "reset": "v = 0", "refractory": 0.2 * ms, "method": "euler"}
+    cells = b2.NeuronGroup(1, model, namespace={"wave": b2.TimedArray([0.7], ms)}, **rule)
+    (net := b2.Network(cells)).run(3 * ms)
+    model = bl.mirror(net, "wave", dtype=torch.float64, backend="torch")
+    rows = torch.rand(1, 3, dtype=torch.float64)
+    assert bl.compare(model, net, rows, simulators="numpy").matches
+    cells.namespace["wave"] = b2.TimedArray(np.r_[np.zeros(first_row), rows[0]], ms)
+    net.run(3 * ms)
+    assert_close(model(rows)[cells].v[0], cells.v[:], 1e-12)
+
+
+def test_a_variable_may_be_called_spikes_and_may_be_made_infinite(backend):
+    model = "dv/dt = (I - v)/ms : 1\nI : 1\nspikes : 1\nlimit : 1"
+    reset = "v = 0; spikes += 1; limit = inf"
+    cells = b2.NeuronGroup(2, model, "euler", threshold="v > limit", reset=reset)
+    cells.I, cells.limit = [2, 0.9], 1
+    net = b2.Network(cells, trace := b2.StateMonitor(cells, "spikes", record=True))
+    model = bl.mirror(net, train=cells.I, backend=backend)
+    (counts := model(duration=3 * ms)[trace].spikes).sum().backward()
+    assert model.trained[0].raw.grad.isfinite().all() and model.trained[0].raw.grad[1] > 0
+    assert bl.compare(model, net, duration=3 * ms, simulators="numpy").matches
+    net.run(3 * ms)
+    assert counts[0].T.tolist() == trace.spikes.tolist()
+    net.add(b2.SpikeMonitor(cells, "spikes"))
+    with pytest.raises(bl.UnsupportedError, match="records a variable called spikes"):
+        bl.mirror(net)
 
 
 @pytest.mark.parametrize("start", [0, 12345.6789])

@@ -183,6 +183,46 @@ def test_values_that_brian_turns_into_nan_are_not_synced(fault):
     assert np.array_equal(parts.feed.w_, weights)
 
 
+def test_a_zero_that_the_run_will_fill_is_not_taken_for_a_division_by_zero():
+    cells = b2.NeuronGroup(3, "dr/dt = (I/pool - r)/(5*ms) : 1\nI : 1\npool : 1", "euler")
+    cells.I, cells.r = [1, 2, 3], 1
+    pooling = b2.Synapses(cells, cells, "pool_post = r_pre : 1 (summed)")
+    pooling.connect()
+    model = bl.mirror(net := b2.Network(cells, pooling), train=cells.I, backend="torch")
+    nudge(model)
+    model.to_brian(net)
+    net.run(2 * ms)
+    assert_close(model(duration=2 * ms)[cells].r[0], cells.r[:], 1e-5)
+
+
+def test_from_brian_refuses_what_the_model_cannot_follow():
+    def build(second_k, step):
+        own = {"wave": b2.TimedArray(np.zeros(5), dt=step), "k": 1.0}
+        first = b2.NeuronGroup(1, "dv/dt = k*wave(t)/ms : 1", "euler", namespace=own)
+        second = b2.NeuronGroup(2, "dv/dt = k/ms : 1", "euler", namespace={"k": second_k})
+        return b2.Network(first, second)
+
+    model = bl.mirror(build(1.0, ms), inputs="wave", train="k")
+    with pytest.raises(ValueError, match="'k' differs between groups"):
+        model.from_brian(build(3.0, ms))
+    with pytest.raises(ValueError, match="another size or dt"):
+        model.from_brian(build(1.0, 2 * ms))
+
+
+def test_results_follow_the_objects_of_a_synced_copy_and_not_their_names():
+    def build(names):
+        groups = lif(3), lif(4)
+        pairs = zip(groups, names, strict=True)
+        monitors = [b2.SpikeMonitor(group, name=name) for group, name in pairs]
+        return b2.Network(groups, monitors), monitors
+
+    model = bl.mirror(build(["spikemonitor", "spikemonitor_1"])[0], backend="torch")
+    net, monitors = build(["spikemonitor_1", "spikemonitor"])
+    model.to_brian(net)
+    out = model(duration=ms)
+    assert [out[monitor].count.shape[1] for monitor in monitors] == [3, 4]
+
+
 def test_restore_keeps_synced_values_or_says_that_it_did_not(tmp_path):
     parts = layer()
     parts.net.store()

@@ -165,6 +165,7 @@ def test_printing_shows_values_scales_and_bounds_with_units():
         ("g", {"mask": [True]}, ValueError, r"needs shape \(4,\)"),
         ("g", {"bits": 8}, ValueError, r"whole numbers \(m, f\)"),
         ("g", {"bits": (0, 4)}, ValueError, "m >= 1"),
+        ("g", {"bits": (4, 0), "scale": 9 * nS, "bounds": (nS, 8 * nS)}, ValueError, "no value"),
         ("u", {"log": True}, ValueError, "log scale"),
         ("n", {}, TypeError, "integers"),
     ],

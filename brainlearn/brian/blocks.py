@@ -13,6 +13,7 @@ from brian2 import (
     BrianObject,
     BrianObjectException,
     CodeRunner,
+    EventMonitor,
     Network,
     PoissonInput,
     SpatialNeuron,
@@ -101,6 +102,11 @@ def objects_of(net: Network) -> list[Any]:
     for obj in objects:
         if obj._network not in (None, net.id):
             raise RuntimeError(f"'{obj.name}' has already been run in another network. {_MAGIC}")
+        if isinstance(obj, EventMonitor) and "spikes" in obj.record_variables:
+            raise UnsupportedError(
+                f"'{obj.name}' records a variable called spikes, which is what results call its "
+                "events. Record a subexpression instead, such as 'so_far = spikes : 1'."
+            )
         if getattr(obj.clock, "_old_dt", None) is not None:
             check_dt(obj.clock.dt_, obj.clock._old_dt, net.t_)
         for variable in getattr(obj, "variables", {}).values():

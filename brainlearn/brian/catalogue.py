@@ -1,6 +1,6 @@
 """Name every value that a network's code can read, and find those that a user refers to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -221,10 +221,15 @@ class Catalogue:
         stop = start + index.size
         return Selection(f"{name}[{start}:{stop}]", (name,), start, stop)
 
-    def _select_externals(self, label: str, names: list[str]) -> Selection:
+    def common_values(self, label: str, names: Sequence[str]) -> np.ndarray:
+        """The values of a constant that several groups have under one name."""
         first = self.values[names[0]]
-        if any(not np.array_equal(self.values[name], first) for name in names):
-            raise ValueError(f"'{label}' differs between groups; name one of {names}")
+        if any(not np.array_equal(self.values[name], first) for name in names[1:]):
+            raise ValueError(f"'{label}' differs between groups; name one of {[*names]}")
+        return first
+
+    def _select_externals(self, label: str, names: list[str]) -> Selection:
+        first = self.common_values(label, names)
         for name in names:  # a whole number that is chosen need not stay one
             self.values[name] = self.values[name].astype(float)
         return Selection(label, tuple(names), 0, len(first))

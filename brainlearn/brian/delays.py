@@ -62,7 +62,13 @@ def queue_of(pathway: Any, catalogue: Catalogue, now: float, longest: float | No
     )
     depth = int(steps.max())
     if longest is not None:
-        depth = int(whole_steps(np.array(longest), pathway.clock.dt_)) + 1
+        if len(queued_events(pathway)[1]):
+            raise UnsupportedError(
+                "its delays cannot be trained while spikes are on their way, since Brian2 would "
+                "keep those spikes' old delays. Mirror the network before it runs."
+            )
+        # A delay that a mask leaves out may lie beyond the bound.
+        depth = max(depth, int(whole_steps(np.array(longest), pathway.clock.dt_))) + 1
     if (depth + 1) * stride > _MAX_HISTORY:
         raise ValueError(f"'{name}' delays {count} sources by {depth} steps, which is too many")
     waiting = _waiting_events(pathway, sources, steps, (depth, stride))

@@ -20,6 +20,7 @@ from brainlearn.brian.blocks import Block
 from brainlearn.brian.reading import Reading
 from brainlearn.brian.replay import key_holder, replay
 from brainlearn.brian.structure import MONITORS
+from brainlearn.brian.timed_inputs import starts_with_the_call
 from brainlearn.program.program import Input, InputKind
 
 _NEVER = np.iinfo(np.int32).max
@@ -134,7 +135,11 @@ def set_up(net: Network, reading: Reading, namespace: Mapping[str, Any], batch: 
         for name, column in zip(("first_key", "second_key"), batch.keys.T, strict=True):
             feeds.append(Feed(keys.variables[name], _rows_of(column, np.int32)))
     for block in reading.blocks:
-        shifted = shifts.get(block.runner.group.name, {})
+        shifted = {
+            name: start
+            for name, start in shifts.get(block.runner.group.name, {}).items()
+            if starts_with_the_call(block, name, catalogue)
+        }
         if block.runner.name in batch.streams or not shifted.keys().isdisjoint(block.variables):
             replay(block, namespace, batch.streams.get(block.runner.name, 0), keys, shifted)
 

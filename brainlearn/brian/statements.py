@@ -15,7 +15,7 @@ from brainlearn.brian.catalogue import Catalogue
 from brainlearn.brian.quotients import without_poles
 from brainlearn.errors import UnsupportedError
 from brainlearn.program.constants import Constants
-from brainlearn.program.derivative import finite_gate, harmless_unless
+from brainlearn.program.derivative import finite_gate, harmless_unless, may_be_set_infinite
 from brainlearn.program.expr import (
     TRUE,
     ZERO,
@@ -155,8 +155,10 @@ class Execution:
         real = np.dtype(variable.dtype).kind == "f"
         smooth = self._attached and real and variable.name != "lastupdate"
         start = self._catalogue.values[target.array.name]
-        if smooth and (target.dtype is DType.WIDE or not np.isfinite(start).all()):
-            return finite_gate(self._event, value, otherwise)  # inf often stands for "never"
+        if smooth and (
+            target.dtype is DType.WIDE or not np.isfinite(start).all() or may_be_set_infinite(value)
+        ):
+            return finite_gate(self._event, value, otherwise)
         return apply("gate" if smooth else "where", self._event, value, otherwise)
 
 

@@ -117,9 +117,11 @@ def _refuse_nan(network: Counterpart, staged: Mapping[str, np.ndarray]) -> None:
         culprits = sorted({array for array in arrays.values() if array in staged})
         if not culprits or not (broken := _not_finite(block, statements, catalogue, staged)):
             continue
-        # Other code may never run in the present state, so it counts only if it was fine before.
-        integrates = hasattr(block.runner, "method_choice")
-        if integrates or not _not_finite(block, statements, catalogue, {}):
+        # Code may never run in the present state, as before a summed variable is first filled. So
+        # it counts only if other values are fine: the earlier ones or, in an integration, any near.
+        near = {name: staged[name] * (1.001 + k / 1e3) + 1e-30 for k, name in enumerate(culprits)}
+        others = [{}, near] if hasattr(block.runner, "method_choice") else [{}]
+        if not all(_not_finite(block, statements, catalogue, other) for other in others):
             raise ValueError(
                 f"with the trained values of {culprits}, Brian2 would turn '{broken}' of "
                 f"'{block.runner.group.name}' into NaN, so nothing was synced. Its formula divides "

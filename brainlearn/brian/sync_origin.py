@@ -170,17 +170,23 @@ class Counterpart:
 
     def values(self, theirs: Selection) -> np.ndarray:
         """The present SI values of a selection of the network's."""
-        return self.reading.catalogue.values[theirs.arrays[0]][theirs.start : theirs.stop]
+        return self.reading.catalogue.common_values(theirs.name, theirs.arrays)[
+            theirs.start : theirs.stop
+        ]
 
     def input(self, ours: Input) -> Input:
         """The same input under the network's names."""
         if ours.kind is not InputKind.SPIKES:
             size = 0 if ours.kind is InputKind.TIMED else ours.selection.stop
             found = self.selection(replace(ours.selection, stop=size))
-            return replace(ours, selection=replace(found, stop=ours.selection.stop))
-        if ours.selection.name not in self.names:
+            theirs = replace(ours, selection=replace(found, stop=ours.selection.stop))
+            if ours.kind is InputKind.TIMED:
+                timed = self.reading.catalogue.externals[found.arrays[0]].value
+                theirs = replace(theirs, dt=timed.dt, row_shape=timed.values.shape[1:])
+        elif ours.selection.name not in self.names:
             raise ValueError(f"the network has nothing like the input '{ours.selection.name}'")
-        (theirs,) = self.reading.inputs([self.names[ours.selection.name]])
+        else:
+            (theirs,) = self.reading.inputs([self.names[ours.selection.name]])
         if (theirs.row_shape, theirs.dt) != (ours.row_shape, ours.dt):
             raise ValueError(f"the input '{theirs.selection.name}' has another size or dt here")
         return theirs

@@ -205,7 +205,7 @@ class Translator:
     def _generator(self, block: Block) -> list[Operation]:
         group = block.runner
         if group.name not in self._choices.spike_inputs:
-            self.spike_trains.append(_own_spikes(group))
+            self.spike_trains.append(spike_train_of(group))
         events = self._catalogue.array_of(group.variables["_spikespace"])
         return self._emit(group, events, train_array(group))
 
@@ -275,7 +275,7 @@ def _check_extents(operation: Operation) -> None:
             )
 
 
-def _own_spikes(group: Any) -> SpikeTrain:
+def spike_train_of(group: Any) -> SpikeTrain:
     dt, period = group.clock.dt_, float(group.variables["period"].get_value().item())
     steps = ((np.array(group.variables["spike_time"].get_value()) + 1e-3 * dt) / dt).astype(
         np.int64

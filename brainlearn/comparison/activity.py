@@ -73,12 +73,11 @@ class Activity:
                 for key, load in member.variables.items()
                 if key != "lastspike" or load.array.name == f"{name}.{key}"
             }
-            if member.monitor and "spikes" in variables:
+            if member.records_events:
                 events, times = result.events(name), result.schedule.times(member.clock)
                 columns = {"trial": events.trial, "t": times[events.step], "i": events.neuron}
                 for variable in variables.keys() - {"spikes", "count"}:
-                    rows = result.recording.rows(f"{name}.{variable}", range(result.trials))
-                    columns[variable] = np.concatenate(rows)
+                    columns[variable] = result.at_events(name, variable)
                 arrays |= {f"{label}.{key}": column for key, column in columns.items()}
                 variables = {key: load for key, load in variables.items() if key == "count"}
             elif member.monitor:

@@ -12,6 +12,7 @@ from brainlearn.brian.reading import callers_namespace
 from brainlearn.brian.simulators import check_simulator
 from brainlearn.brian.simulators_results import events_of, recorded_element
 from brainlearn.brian.sync_origin import Counterpart
+from brainlearn.brian.templates import spike_train_of
 from brainlearn.comparison.differences import (
     compare_events,
     compare_variable,
@@ -185,6 +186,14 @@ def _judge(
     return verdict, misfits
 
 
+def _differing_generators(model: Mirror, network: Counterpart) -> Iterator[str]:
+    for own in model.program.spike_trains:
+        name = network.names.get(own.array.name.partition(".")[0], "")
+        group = network.reading.catalogue.objects.get(name)
+        if group is not None and not np.array_equal(own.numbers, spike_train_of(group).numbers):
+            yield f"'{name}' has other spikes (call model.from_brian)"
+
+
 def _differing_values(model: Mirror, network: Counterpart) -> Iterator[str]:
     program, catalogue = model.program, network.reading.catalogue
     if program.start_time != network.reading.now:
@@ -192,6 +201,7 @@ def _differing_values(model: Mirror, network: Counterpart) -> Iterator[str]:
             f"the model starts at {program.start_time:g} s, but the network is at "
             f"{network.reading.now:g} s (call model.from_brian, or restore the network)"
         )
+    yield from _differing_generators(model, network)
     values = present_values(model)
     trained = {name for value in model.trained for name in value.selection.arrays}
     stored = [
@@ -205,6 +215,8 @@ def _differing_values(model: Mirror, network: Counterpart) -> Iterator[str]:
             own, their = values[name].astype(float), catalogue.values[other].astype(float)
             if own.shape != their.shape:
                 continue
+            if name in trained and other in catalogue.variables:  # which may hold only float32
+                own = own.astype(catalogue.variables[other].dtype).astype(float)
             differs = (own != their) & ~(np.isnan(own) & np.isnan(their))
             for given in program.inputs:
                 if name in given.selection.arrays:

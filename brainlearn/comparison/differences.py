@@ -7,7 +7,7 @@ import numpy as np
 
 from brainlearn.comparison.recorded import RecordedResult
 from brainlearn.comparison.report import Divergence, VariableError
-from brainlearn.program.expr import Array, Role
+from brainlearn.program.expr import Array, DType, Role
 from brainlearn.program.program import Member
 
 _BLOCK_VALUES = 2**22
@@ -64,7 +64,8 @@ def shared_variables(
         other = theirs.members.get(names.get(name, ""))
         for variable, load in member.variables.items() if other else ():
             assert other is not None
-            if variable not in other.variables or variable in ("spikes", "lastspike"):
+            compared_as_events = load.dtype is DType.EVENT or variable == "lastspike"
+            if variable not in other.variables or compared_as_events:
                 continue
             own, their = load.array, other.variables[variable].array
             linked = not own.name.startswith(f"{name}.")

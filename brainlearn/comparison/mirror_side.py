@@ -127,7 +127,7 @@ def _columns(out: Result, state: set[str]) -> Iterator[tuple[str, Sequence[np.nd
     """Each array's value in each trial, in the form in which a simulator gives it."""
     for member in out.members.values():
         events = None
-        if member.monitor and "spikes" in member.variables:
+        if member.records_events:
             events = out.events(member.name)
             ends = np.searchsorted(events[0], np.arange(1, out.trials))
             yield f"{member.name}.i", np.split(events[2].astype(np.int32), ends)

@@ -40,23 +40,29 @@ class RecordedResult(Result):
     def events(self, monitor: object, trials: range | None = None) -> Events:
         """A monitor's events, in all trials or only in some."""
         self._event_record(monitor)
-        events = self._events(member := self.member(monitor), trials or range(self.trials))
-        # A GPU lists the events of a step in no fixed order.
-        shape = self.trials, len(self.schedule.steps[member.clock]), member.size
-        order = np.argsort(np.ravel_multi_index(events, shape), kind="stable")
-        return Events(*(column[order] for column in events))
+        return self._events(self.member(monitor), trials or range(self.trials))[0]
+
+    def at_events(self, monitor: object, variable: str, trials: range | None = None) -> np.ndarray:
+        """What a monitor recorded of a variable, in the order of `events`."""
+        member, trials = self.member(monitor), trials or range(self.trials)
+        values = np.concatenate(self.recording.rows(f"{member.name}.{variable}", trials))
+        return values[self._events(member, trials)[1]]
 
     def block(self, array: Array, trials: range) -> np.ndarray:
         """One array in some trials, as (trials, size) or (trials, samples, size)."""
         values = self._rows(trials, array).numpy()
         return np.broadcast_to(values, (len(trials), *values.shape[1:]))
 
-    def _events(self, monitor: Member, trials: range) -> Events:
+    def _events(self, monitor: Member, trials: range) -> tuple[Events, np.ndarray]:
+        """The events and their places in the record, where a GPU leaves them unsorted."""
         neurons = self.recording.rows(f"{monitor.name}.i", trials)
         times = np.concatenate(self.recording.rows(f"{monitor.name}.t", trials))
         ticks = self.schedule.times(monitor.clock)
         steps = np.searchsorted((ticks[1:] + ticks[:-1]) / 2, times)
-        return Events(np.repeat(trials, [*map(len, neurons)]), steps, np.concatenate(neurons))
+        columns = np.repeat(trials, [*map(len, neurons)]), steps, np.concatenate(neurons)
+        keys = (columns[0] * len(ticks) + steps) * monitor.size + columns[2]
+        order = np.argsort(keys, kind="stable")
+        return Events(*(column[order] for column in columns)), order
 
     def _rows(self, trials: range, array: Array) -> Tensor:
         if array.role is Role.SERIES:
@@ -79,14 +85,10 @@ class RecordedResult(Result):
     def _series(self, trials: range, array: Array) -> np.ndarray:
         name, _, variable = array.name.rpartition(".")
         shape = len(trials), len(self.schedule.steps[str(array.clock)]), len(array)
-        if not _records_events(self.members[name]):
+        if not self.members[name].records_events:
             return np.stack(self.recording.rows(array.name, trials)).reshape(shape)
-        events, dense = self._events(self.members[name], trials), np.zeros(shape)
+        events, dense = self.events(name, trials), np.zeros(shape)
         dense[events.trial - trials.start, events.step, events.neuron] = (
-            1 if variable == "spikes" else np.concatenate(self.recording.rows(array.name, trials))
+            1 if variable == "spikes" else self.at_events(name, variable, trials)
         )
         return dense
-
-
-def _records_events(member: Member) -> bool:
-    return member.monitor and "spikes" in member.variables

@@ -12,6 +12,9 @@ from torch import Tensor
 from brainlearn.backends.call import Backend, Call
 from brainlearn.errors import DivergenceError
 from brainlearn.program.clocks import Schedule
+from brainlearn.program.derivative import may_be_set_infinite
+from brainlearn.program.expr import Array, DType
+from brainlearn.program.program import Program
 
 _ALWAYS = ContextVar("always check", default=False)
 
@@ -24,6 +27,13 @@ def always_checked() -> Iterator[None]:
         yield
     finally:
         _ALWAYS.reset(token)
+
+
+def must_stay_finite(program: Program, state: Sequence[Array]) -> list[str]:
+    """All real variables but times, and those that the code makes infinite on purpose."""
+    stores = (store for operation in program.operations for store in operation.stores)
+    spared = {store.array.name for store in stores if may_be_set_infinite(store.value)}
+    return [each.name for each in state if each.dtype is DType.REAL and each.name not in spared]
 
 
 def check_finite(

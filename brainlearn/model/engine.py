@@ -12,7 +12,7 @@ from torch import Tensor
 from brainlearn.backends.call import Backend, Call
 from brainlearn.backends.choose import make_backend
 from brainlearn.brian.calls import CALL_START, row_count
-from brainlearn.model.divergence import check_finite
+from brainlearn.model.divergence import check_finite, must_stay_finite
 from brainlearn.model.inputs import fit_spikes, own_spikes
 from brainlearn.model.results import Result, State
 from brainlearn.model.trainable import TrainedValue
@@ -49,8 +49,7 @@ class Engine:
         self._program, self._trained, self.dtype, self.device = program, trained, dtype, device
         prepared = prepare(program, single_precision=dtype is torch.float32)
         self.state, self._tallies = prepared.state, program.tallies
-        # A time may be infinite on purpose.
-        self._reals = [array.name for array in self.state if array.dtype is DType.REAL]
+        self._reals = must_stay_finite(program, self.state)
         self.constants = Constants(program.values, dtype, device)
         self.backend: Backend = make_backend(backend, prepared, self.constants, changing)
         self._schedule: Schedule | None = None
@@ -142,7 +141,8 @@ class Engine:
             cover(value.selection, source)
         live |= {name: partial(_as_rows, value) for name, value in carried.items()}
         for given, tensor in zip(self._program.inputs, tensors, strict=True):
-            if given.kind is InputKind.VARIABLE:
+            # A variable that changes takes its input only as an initial value.
+            if given.kind is InputKind.VARIABLE and given.selection.arrays[0] not in carried:
                 # A copy, since results are read later, when the user may have edited the tensor.
                 cover(given.selection, partial(_as_rows, tensor.clone()))
             elif given.kind is InputKind.TIMED:

@@ -120,6 +120,9 @@ class Mirror(nn.Module):
         network = Counterpart(self.origin, net, callers_namespace(namespace))
         network.require_same_structure(value.selection for value in self.trained)
         write_values(network, [(value.selection, _in_si(value)) for value in self.trained])
+        # Its automatic names may be those of other objects here, so results go by identity.
+        objects = network.reading.catalogue.objects
+        self._aliases |= {str(objects[theirs].id): ours for ours, theirs in network.names.items()}
 
     def from_brian(self, net: Network, namespace: Mapping[str, Any] | None = None) -> None:
         """Mirror a network's present values and state, trained or not, keeping the parameters.

@@ -53,7 +53,7 @@ class Result:
         device: torch.device | str = "cpu",
     ) -> None:
         self.members, self.trials, self.schedule, self._state = members, trials, schedule, state
-        # Other names for members, from a copy of the network that has other automatic names.
+        # Other names and ids of members, from a copy of the network with other automatic names.
         self.aliases: Mapping[str, str] = {}
         self._read, self._event_places, self.device = read, events or {}, device
         # Values are made on first look, and one under no_grad must not cost them their gradient.
@@ -75,7 +75,7 @@ class Result:
 
     def member(self, key: Any) -> Member:
         name = key if isinstance(key, str) else getattr(key, "name", "")
-        name = self.aliases.get(name, name)
+        name = self.aliases.get(str(getattr(key, "id", ""))) or self.aliases.get(name, name)
         if name not in self.members:
             raise KeyError(f"no results for {name or key!r}; there are some for {[*self.members]}")
         return self.members[name]
@@ -92,7 +92,7 @@ class Result:
 
     def _event_record(self, monitor: Any) -> Array:
         member = self.member(monitor)
-        if not (member.monitor and "spikes" in member.variables):
+        if not member.records_events:
             raise ValueError(f"'{member.name}' keeps no record of events")
         return member.variables["spikes"].array
 
@@ -135,8 +135,8 @@ class Values:
             times = self._result.schedule.times(member.clock)
             return torch.as_tensor(times, device=self._result.device)
         if name not in member.variables:
-            events = member.monitor and "spikes" in member.variables
-            hint = ". out.events(monitor) gives each event's trial, step and neuron" * events
+            hint = ". out.events(monitor) gives each event's trial, step and neuron"
+            hint *= member.records_events
             raise AttributeError(
                 f"'{member.name}' has no result '{name}'; it has {dir(self)}{hint}"
             )

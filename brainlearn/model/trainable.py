@@ -83,6 +83,10 @@ def with_delay_defaults(options: Trainable, delays: np.ndarray, dt: float) -> Tr
     """Delays are linear and bounded, since the longest one sets the length of their queue."""
     low, high = options.bounds or (None, None)
     high = max(2 * delays.max(initial=0), 20 * dt) * second if high is None else high
+    if np.isinf(high).any():
+        raise ValueError(
+            "trained delays need a finite upper bound, which sets their queue's length"
+        )
     scale = _power_of_two(float(high) / 2) * second if options.scale is None else options.scale
     bounds = (0 * second if low is None else low, high)
     return replace(options, bounds=bounds, scale=scale, log=bool(options.log))
@@ -138,6 +142,12 @@ class TrainedValue(nn.Module):
         self.register_buffer("origin_bits", torch.zeros(len(values), dtype=torch.int64))
         self.raw = nn.Parameter(torch.zeros(len(values), dtype=dtype))
         self.assign(values)
+        low, high = self._reachable_bounds()
+        if low > high:
+            raise ValueError(
+                f"no value of '{name}' with bits={self.bits} and scale {self._show(self.scale)} "
+                f"is {self._show_bounds()}"
+            )
 
     @property
     def origin(self) -> Tensor:
@@ -176,14 +186,18 @@ class TrainedValue(nn.Module):
         ratio = value / self.scale
         return ratio.clamp(min=1e-300).log() if self.log else ratio
 
-    def project(self) -> None:
-        """Put the parameter back inside its bounds, wherever an optimiser has moved it."""
+    def _reachable_bounds(self) -> tuple[float, float]:
         low, high = self.low, self.high
         if self.bits is not None:
             # To the nearest points of the grid inside, so that rounding cannot cross a bound.
             limit, step = 2.0 ** (self.bits[0] - 1) * self.scale, self.scale / 2 ** self.bits[1]
             low = math.ceil(max(low, step if self.log else -limit) / step - 1e-9) * step
             high = math.floor(min(high, limit - step) / step + 1e-9) * step
+        return low, high
+
+    def project(self) -> None:
+        """Put the parameter back inside its bounds, wherever an optimiser has moved it."""
+        low, high = self._reachable_bounds()
         if (low, high) != (-math.inf, math.inf):
             ends = self._to_raw(torch.tensor([low, high], dtype=torch.float64))
             self.raw.data.clamp_(*ends.tolist())

@@ -1,5 +1,6 @@
 """Reverse-mode differentiation of expressions, by the rules of the operator table."""
 
+import math
 from collections.abc import Container, Iterable
 
 from brainlearn.program.expr import (
@@ -17,6 +18,8 @@ from brainlearn.program.expr import (
 )
 from brainlearn.program.operators import OPERATORS
 from brainlearn.program.parse import formula
+
+_KEEP_INFINITIES = {"where", "gate", "convert", "neg", "mul", "add"}
 
 
 def _rules(node: Expr) -> list[tuple[Expr, str]]:
@@ -102,6 +105,12 @@ def finite_gate(event: Expr, taken: Expr, kept: Expr) -> Expr:
         return chosen
     nothing = apply("fire", FALSE, apply("finite", taken - kept), event)
     return chosen + convert(nothing, chosen.dtype)
+
+
+def may_be_set_infinite(value: Expr) -> bool:
+    """Whether a value can be a literal infinity, which often stands for "never"."""
+    parts = walk([value], stop=lambda node: node.op not in _KEEP_INFINITIES)
+    return any(part.op == "constant" and math.isinf(part.value) for part in parts)
 
 
 def as_if_silent(roots: list[Expr]) -> list[Expr]:
