@@ -173,7 +173,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--steps", type=int, default=200, help="of the gradient fit")
+    parser.add_argument("--steps", type=int, default=350, help="of the gradient fit")
     parser.add_argument("--generations", type=int, default=100, help="of the evolution")
     parser.add_argument("--population", type=int, default=5, help="candidates per parameter")
     parser.add_argument("--span", type=float, nargs=2, default=(100, 750), help="of a sweep, in ms")
