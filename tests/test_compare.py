@@ -135,7 +135,8 @@ def test_large_batch_goes_through_the_mirror_in_pieces(monkeypatch):
 
 SCRIPT = """\
 # Zellen mit Größe in µV
-import os, pickle
+import contextlib, io, matplotlib, os, pickle
+matplotlib.use("no such screen")
 from brian2 import *
 set_device("cpp_standalone", directory="never")
 os.makedirs("elsewhere", exist_ok=True)
@@ -152,13 +153,20 @@ def main():
     trace = StateMonitor(cells, "v", record=0, name="trace")
     try:
         run(0*ms)
-        run(10*ms, report="text")
-    except Exception:
-        pass
+        with contextlib.redirect_stdout(io.StringIO()):
+            run(10*ms, report="text")
+    finally:
+        open("../earlier results", "w").close()
     raise SystemExit("past the first run")
 
 if __name__ == "__main__":
     main()
+"""
+IN_A_POOL = """from brian2 import *
+import multiprocessing
+def work(time):
+    Network(NeuronGroup(1, "v : 1")).run(time)
+multiprocessing.get_context("fork").Pool(1).map(work, [ms])
 """
 UNKNOWN_NAME = "from brian2 import *\ncells = NeuronGroup(1, 'dv/dt = 1/tau : 1')\nrun(ms)"
 
@@ -178,7 +186,8 @@ def test_commands_take_an_ordinary_script(script, tmp_path, monkeypatch):
         return (time * 10 // period).sum()
 
     def patched():
-        return b2.set_device, b2.Network.run, sys.argv, sys.modules["__main__"], b2.get_device()
+        main_module = sys.modules["__main__"]
+        return b2.set_device, b2.Network.run, sys.argv, sys.stdout, main_module, b2.get_device()
 
     before = patched()
     shared = [str(script), "--simulator", "numpy", "--json", "out.json", "--plot", "out.png"]
@@ -190,7 +199,7 @@ def test_commands_take_an_ordinary_script(script, tmp_path, monkeypatch):
     saved = np.load(tmp_path / "o.npz")
     assert group["count"] == len(saved["cells.spike.i"]) == 2 * spikes_until(20)
     assert saved["trace.v"].shape == (2, 200, 1) and (tmp_path / "out.png").stat().st_size
-    assert before == patched()
+    assert before == patched() and not (tmp_path / "earlier results").exists()
 
 
 @pytest.mark.parametrize("slip", [0, 1])
@@ -204,6 +213,8 @@ def test_commands_take_a_folder_and_a_mismatch_fails(slip, tmp_path, monkeypatch
     assert main(["compare", *shared]) == slip
     assert ("MISMATCH in 2 x 15 ms" in capsys.readouterr().out) == slip
     assert main(["simulate", *shared]) == 0
+    assert main(["simulate", *shared, "--json", str(tmp_path / "run.json")]) == 1
+    assert "is part of the run" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -214,10 +225,11 @@ def test_commands_take_a_folder_and_a_mismatch_fails(slip, tmp_path, monkeypatch
         ("x = 1", [], "without calling run"),
         ("from brian2 import *\nrun(10)", [], "unit second"),
         (UNKNOWN_NAME, [], 'error: KeyError: \'The identifier "tau"'),
+        (IN_A_POOL, [], "runs in a worker process"),
         (SCRIPT, ["--simulator", "fortran"], "one of"),
         (SCRIPT, ["--json", "my script.py"], "overwrite"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_faulty_script_gets_one_message(text, options, complaint, script, capsys):
     script.write_text(text, encoding="utf-8")

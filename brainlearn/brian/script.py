@@ -1,12 +1,15 @@
 """Run an ordinary Brian2 script as far as its first run, and take its network."""
 
+import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
@@ -32,10 +35,6 @@ class Script:
     namespace: dict[str, Any]
 
 
-class _Reached(BaseException):
-    """Unwinds the script, past any ``except Exception`` in it."""
-
-
 def capture_script(path: str | Path) -> Script:
     """Execute a script in this process up to its first run that takes any time.
 
@@ -43,10 +42,11 @@ def capture_script(path: str | Path) -> Script:
     opens. Whatever else the script sets, such as preferences or a seed, stays set.
     """
     path = Path(path)
+    folder = str(path.resolve().parent)
     if path.suffix == ".ipynb":
         raise ScriptError(f"{path} is a notebook: export it as a script, or call bl.compare in it")
-    source, captured = path.read_bytes(), []
-    real_run = Network.run
+    source, process, real_run = path.read_bytes(), os.getpid(), Network.run
+    outcomes = SimpleQueue[Script | BaseException]()
 
     def run(
         net: Network,
@@ -57,29 +57,43 @@ def capture_script(path: str | Path) -> Script:
         profile: Any = None,
         level: int = 0,
     ) -> None:
+        if os.getpid() != process or threading.current_thread() is not runner:
+            raise ScriptError("its network runs in a worker process or thread, and so out of reach")
         names = dict(get_local_namespace(level + 1) if namespace is None else namespace)
         fail_for_dimension_mismatch(duration, second, "run takes a time, as in run(100*ms)")
         if not duration > 0 * second:
-            return real_run(net, duration, namespace=names)
+            real_run(net, duration, namespace=names)
+            return
         net.check_dependencies()  # the magic network deactivates objects here
-        captured.append(Script(ordinary_network(net), duration, names))
-        raise _Reached
+        outcomes.put(Script(ordinary_network(net), duration, names))
+        # It waits for good. Unwinding would run the script's `finally`, which may save results.
+        threading.Event().wait()
 
-    with _as_main_script(path) as main, patch.object(Network, "run", run):
+    def execute() -> None:
         try:
             exec(compile(source, str(path), "exec"), vars(main))
-        except _Reached:
-            pass
-        except SystemExit as stop:
-            raise ScriptError(f"{path} exited before its first run, with {stop.code!r}") from stop
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-            cause = f"{type(error).__name__}: {error}"
-            raise ScriptError(f"{path}{''.join(lines[-1:])}: {cause}") from error
-    if not captured:
-        raise ScriptError(f"{path} ended without calling run")
-    return captured[0]
+            outcomes.put(ScriptError(f"{path} ended without calling run"))
+        except BaseException as error:
+            outcomes.put(_explained(error, path))
+
+    with _as_main_script(path) as main, patch.object(Network, "run", run):
+        runner = threading.Thread(target=execute, daemon=True)
+        runner.start()
+        outcome = outcomes.get()
+    if isinstance(outcome, BaseException):
+        raise outcome
+    sys.path.append(folder)  # for what a network_operation imports
+    return outcome
+
+
+def _explained(error: BaseException, path: Path) -> ScriptError:
+    if isinstance(error, SystemExit):
+        return ScriptError(f"{path} exited before its first run, with {error.code!r}")
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+    explained = ScriptError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}")
+    explained.__cause__ = error
+    return explained
 
 
 @contextmanager
@@ -92,12 +106,15 @@ def _as_main_script(path: Path) -> Iterator[ModuleType]:
         sys.modules["__main__"] = main
         stack.enter_context(patch.object(sys, "argv", [str(path)]))
         stack.enter_context(patch.object(sys, "path", [str(path.resolve().parent), *sys.path]))
+        for stream in "stdout", "stderr":  # which the script may leave redirected
+            stack.callback(setattr, sys, stream, getattr(sys, stream))
         for module in ("brian2", "brian2.only", "brian2.devices", "brian2.devices.device"):
             stack.enter_context(patch.object(import_module(module), "set_device", _stay))
         stack.callback(matplotlib.use, matplotlib.get_backend())
         matplotlib.use("agg")
+        stack.enter_context(patch.object(matplotlib, "use", _stay))
         yield main
 
 
 def _stay(*args: Any, **options: Any) -> None:
-    """Stands in for ``set_device``."""
+    """Stands in for ``set_device`` and ``matplotlib.use``."""
