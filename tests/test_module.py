@@ -12,6 +12,7 @@ from brian2 import DimensionMismatchError, ms, mV
 from layers import input_spikes, layer, nudge
 from oracles import assert_close
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.data import DataLoader, TensorDataset
 
 import brainlearn as bl
@@ -68,20 +69,28 @@ def test_a_continued_call_equals_one_long_call(parts, backend):
     assert torch.equal(counts, whole[parts.spikes].count)
 
 
-@pytest.mark.parametrize(
-    ("time", "first_row"), [("t - lag", 3), ("since", 3), ("t % (3*ms)", 0), ("t - lastspike", 0)]
-)
-def test_a_timed_input_starts_with_the_call_only_where_it_follows_the_clock(time, first_row):
-    model = f"dv/dt = wave({time})/ms : 1\nsince = t - lag : second\nlag : second"
+INSTANTS = ["t - lag", "since", "now", "t_in_timesteps*dt", "clip(t/ms, 0, 99)*ms"]
+DURATIONS = ["t % (3*ms)", "t - lastspike", "since - now + ms", "t - floor(t/(3*ms))*3*ms"]
+
+
+@pytest.mark.parametrize("time", INSTANTS + DURATIONS)
+def test_a_timed_input_starts_with_the_call_where_it_is_read_at_an_instant(time):
+    model = f"""dv/dt = I/ms : 1
+                I = wave({time}) : 1
+                since = t - lag : second
+                now = t : second (constant over dt)
+                lag : second"""
     rule = {"threshold": "v > 1", "reset": "v = 0", "refractory": 0.2 * ms, "method": "euler"}
     cells = b2.NeuronGroup(1, model, namespace={"wave": b2.TimedArray([0.7], ms)}, **rule)
     (net := b2.Network(cells)).run(3 * ms)
+    net.add(trace := b2.StateMonitor(cells, "I", record=True, when="end"))
     model = bl.mirror(net, "wave", dtype=torch.float64, backend="torch")
     rows = torch.rand(1, 3, dtype=torch.float64)
     assert bl.compare(model, net, rows, simulators="numpy").matches
-    cells.namespace["wave"] = b2.TimedArray(np.r_[np.zeros(first_row), rows[0]], ms)
+    cells.namespace["wave"] = b2.TimedArray(np.r_[np.zeros(3 * (time in INSTANTS)), rows[0]], ms)
     net.run(3 * ms)
     assert_close(model(rows)[cells].v[0], cells.v[:], 1e-12)
+    assert_close(model(rows)[trace].I[0].T, trace.I, 1e-12)
 
 
 def test_a_variable_may_be_called_spikes_and_may_be_made_infinite(backend):
@@ -165,6 +174,20 @@ def test_second_derivative_is_right_or_refused(model, parts, x):
     above = slope()
     tau.data -= 2e-5
     assert_close(curvature, (above - slope()) / 2e-5, 1e-5)
+
+
+def test_a_forward_derivative_is_refused_and_not_dropped(model, x):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        model(x[0], forward_ad.make_dual(x[1], torch.ones_like(x[1])))
+
+
+@pytest.mark.parametrize("duration", [5 * ms, 11 * ms])
+def test_sparse_spikes_of_another_length_get_the_dense_gradient(model, parts, x, duration):
+    dense, sparse = x[0].double().requires_grad_(), x[0].double().to_sparse().requires_grad_()
+    for spikes in dense, sparse:
+        model(spikes, x[1], duration=duration)[parts.cells].v.sum().backward()
+    assert dense.grad.any()
+    assert_close(sparse.grad.to_dense() * x[0], dense.grad * x[0], 1e-12)
 
 
 def test_to_moves_everything(parts):

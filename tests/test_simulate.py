@@ -125,17 +125,34 @@ def test_networks_that_cannot_be_mirrored_still_run():
     cable = b2.SpatialNeuron(morphology, "Im = -v*msiemens/cm**2 : amp/meter**2\nk : 1")
     cable.v[0] = 10 * mV
 
+    calls = []
+
     @b2.network_operation
     def count():
-        cable.k += 1
+        calls.append(net.t / ms)
+        cable.k = sum(calls)
 
     net = b2.Network(cable, count)
     out = bl.simulate(net, simulator="numpy", duration=ms, trials=2)
     with pytest.raises(bl.UnsupportedError, match="runs Python code"):
         bl.simulate(net, simulator="cpp_standalone", duration=ms)
+    with pytest.raises(ValueError, match="trials share their cable"):
+        bl.simulate(net, [(cable.Cm, torch.ones(1, len(cable)))], "numpy", ms)
     net.run(ms, namespace={})
     assert_close(out[cable].v[1], cable.v_[:])
     assert_close(out[cable].k[1], cable.k_[:])
+
+
+def test_a_link_to_an_index_works_and_one_to_a_monitor_is_refused():
+    source, cells = lif(3), lif(3, "n : integer (linked)", reset="v = 0.1*n")
+    cells.n = b2.linked_var(source, "i")
+    net = b2.Network(source, cells, spikes := b2.SpikeMonitor(source))
+    report = bl.compare(bl.mirror(net, backend="torch"), net, duration=9 * ms, simulators="numpy")
+    assert report.matches and report.spikes_compared
+    net.add(follower := lif(3, "n : integer (linked)"))
+    follower.n = b2.linked_var(spikes, "count")
+    with pytest.raises(bl.UnsupportedError, match="linked to the monitor"):
+        bl.mirror(net)
 
 
 def test_bad_input_is_named():

@@ -184,15 +184,20 @@ def test_values_that_brian_turns_into_nan_are_not_synced(fault):
 
 
 def test_a_zero_that_the_run_will_fill_is_not_taken_for_a_division_by_zero():
-    cells = b2.NeuronGroup(3, "dr/dt = (I/pool - r)/(5*ms) : 1\nI : 1\npool : 1", "euler")
+    model = "dr/dt = (g + I/pool - r)/(5*ms) : 1\ndg/dt = -g/tau : 1\nI : 1\npool : 1"
+    cells = b2.NeuronGroup(3, model, "exact", namespace={"tau": 2 * ms})
     cells.I, cells.r = [1, 2, 3], 1
     pooling = b2.Synapses(cells, cells, "pool_post = r_pre : 1 (summed)")
     pooling.connect()
-    model = bl.mirror(net := b2.Network(cells, pooling), train=cells.I, backend="torch")
+    model = bl.mirror(net := b2.Network(cells, pooling), train=[cells.I, "tau"], backend="torch")
     nudge(model)
     model.to_brian(net)
     net.run(2 * ms)
     assert_close(model(duration=2 * ms)[cells].r[0], cells.r[:], 1e-5)
+    model.trained[1].assign(np.array([5e-3]))
+    cells.pool = 0
+    with pytest.raises(ValueError, match="into NaN"):
+        model.to_brian(net)
 
 
 def test_from_brian_refuses_what_the_model_cannot_follow():
@@ -211,16 +216,17 @@ def test_from_brian_refuses_what_the_model_cannot_follow():
 
 def test_results_follow_the_objects_of_a_synced_copy_and_not_their_names():
     def build(names):
-        groups = lif(3), lif(4)
-        pairs = zip(groups, names, strict=True)
-        monitors = [b2.SpikeMonitor(group, name=name) for group, name in pairs]
-        return b2.Network(groups, monitors), monitors
+        groups = [lif(size, name=name) for size, name in zip((3, 4), names, strict=True)]
+        return b2.Network(groups), groups
 
-    model = bl.mirror(build(["spikemonitor", "spikemonitor_1"])[0], backend="torch")
-    net, monitors = build(["spikemonitor_1", "spikemonitor"])
+    net, groups = build(["neurongroup", "neurongroup_1"])
+    model = bl.mirror(net, train=[group.drive for group in groups], backend="torch")
+    net, groups = build(["neurongroup_1", "neurongroup"])
     model.to_brian(net)
     out = model(duration=ms)
-    assert [out[monitor].count.shape[1] for monitor in monitors] == [3, 4]
+    for group in groups:
+        assert_close(out[group].drive[0], group.drive[:], 1e-6)
+        assert_close(model.value(group.drive), group.drive[:], 0)
 
 
 def test_restore_keeps_synced_values_or_says_that_it_did_not(tmp_path):

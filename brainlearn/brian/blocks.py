@@ -107,6 +107,12 @@ def objects_of(net: Network) -> list[Any]:
                 f"'{obj.name}' records a variable called spikes, which is what results call its "
                 "events. Record a subexpression instead, such as 'so_far = spikes : 1'."
             )
+        if linked := _monitors_linked_to(obj, objects):
+            raise UnsupportedError(
+                f"'{obj.name}' has a variable that is linked to the monitor '{linked[0]}', which "
+                "starts afresh in each call. Count spikes with 'n += 1' in the group's reset, and "
+                "link to that."
+            )
         if getattr(obj.clock, "_old_dt", None) is not None:
             check_dt(obj.clock.dt_, obj.clock._old_dt, net.t_)
         for variable in getattr(obj, "variables", {}).values():
@@ -119,6 +125,16 @@ def objects_of(net: Network) -> list[Any]:
     _check_multiple_summed_updaters(objects)
     net.check_dependencies()
     return objects
+
+
+def _monitors_linked_to(obj: Any, objects: list[Any]) -> list[str]:
+    links = [obj.variables.get(name) for name in getattr(obj, "_linked_variables", ())]
+    return [
+        monitor.name
+        for monitor in (objects if links else ())
+        if isinstance(monitor, EventMonitor)
+        and any(link is monitor.variables[name] for link in links for name in ("count", "N"))
+    ]
 
 
 def read_blocks(

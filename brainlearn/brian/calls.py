@@ -14,7 +14,6 @@ from brainlearn.brian.catalogue import Catalogue
 from brainlearn.brian.divided_differences import ExpDifference, exp_difference
 from brainlearn.brian.function import ExpressionFunction
 from brainlearn.brian.quotients import without_poles
-from brainlearn.brian.timed_inputs import starts_with_the_call
 from brainlearn.errors import UnsupportedError
 from brainlearn.program import noise
 from brainlearn.program.expr import (
@@ -117,8 +116,6 @@ class Calls:
         rows = as_expr(len(timed.values))
         if array.role is Role.TRIAL:
             rows = row_count(array.name).at(0)
-            if starts_with_the_call(self._block, name, self._catalogue):
-                time -= CALL_START.at(0)
         upsampling = float(_find_K(group.clock.dt_, timed.dt))
         row = formula(
             # The outer clip holds a NaN time inside the array too.

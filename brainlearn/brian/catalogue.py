@@ -40,7 +40,7 @@ class Catalogue:
     """The arrays of one network. Brian2 variables are known by identity, not by name."""
 
     def __init__(self, objects: list[Any], blocks: list[Block]) -> None:
-        self.objects = {obj.name: obj for obj in objects}
+        self.objects, self.blocks = {obj.name: obj for obj in objects}, blocks
         self.values: dict[str, np.ndarray] = {}
         self.dimensions: dict[str, tuple[float, ...]] = {}
         self.variables: dict[str, ArrayVariable] = {}
@@ -143,17 +143,21 @@ class Catalogue:
             raise IndexError(f"'{table.name}' points outside the {limit} values of '{name}'")
         return index
 
-    def read(self, name: str, variables: Mapping[str, Any], indices: Mapping[str, str]) -> Expr:
+    def load(self, name: str, variables: Mapping[str, Any], indices: Mapping[str, str]) -> Expr:
         """The value of a variable that Brian2 stores, for the running element."""
         variable = variables[name]
-        if (clock := _clock_of(variable)) is not None and variable.name != "dt":
+        if (clock := clock_of(variable)) is not None and variable.name != "dt":
             return self.clock(clock).read("t" if variable.name == "t" else "step")
-        array, index = self.array_of(variable), self.index(name, variables, indices)
-        values = self.values[array.name]
-        fixed = variable.read_only and array.role is Role.SHARED and array.dtype is DType.INT
-        if fixed and len(values) and (np.diff(values) == 1).all():
-            return index + int(values[0])
-        return array.at(index)
+        return self.array_of(variable).at(self.index(name, variables, indices))
+
+    def read(self, name: str, variables: Mapping[str, Any], indices: Mapping[str, str]) -> Expr:
+        """The load or, from a table that only counts, such as ``i``, its index."""
+        load = self.load(name, variables, indices)
+        if variables[name].read_only and load.array.role is Role.SHARED and load.dtype is DType.INT:
+            values = self.values[load.array.name]
+            if len(values) and (np.diff(values) == 1).all():
+                return load.index + int(values[0])
+        return load
 
     def value(self, block: Block, name: str) -> Expr:
         """What a name that is no temporary means in a block."""
@@ -263,7 +267,7 @@ def _is_event_space(variable: ArrayVariable) -> bool:
     return variable.name.startswith("_") and variable.name.endswith("space")
 
 
-def _clock_of(variable: ArrayVariable) -> Any:
+def clock_of(variable: ArrayVariable) -> Any:
     try:
         return variable.owner if hasattr(variable.owner, "set_interval") else None
     except ReferenceError:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from brian2 import Network, PoissonGroup, SpikeGeneratorGroup, Subgroup, TimedArray
+from brian2 import Network, PoissonGroup, SpatialNeuron, SpikeGeneratorGroup, Subgroup, TimedArray
 from brian2.core.namespace import get_local_namespace
 from brian2.groups.group import CodeRunner, Group
 
@@ -65,6 +65,9 @@ class Reading:
         timed = getattr(catalogue.externals.get(selection.arrays[0]), "value", None)
         if isinstance(timed, TimedArray):
             return Input(InputKind.TIMED, selection, timed.dt, timed.values.shape[1:])
+        owner, _, name = selection.arrays[0].partition(".")
+        if isinstance(catalogue.objects.get(owner), SpatialNeuron) and name in ("Cm", "Ri"):
+            raise ValueError(f"'{selection.name}' cannot be an input: trials share their cable")
         if catalogue.pathway_of(selection.arrays[0]):
             raise ValueError(f"'{selection.name}' cannot be an input: trials share their delays")
         return Input(InputKind.VARIABLE, selection, None, (selection.stop - selection.start,))
@@ -109,7 +112,7 @@ class Reading:
             return Member(obj.name, kind, size, clock, records, monitor=True)
         scope = obj.variables
         names = declared_variables(obj)
-        variables = {name: self.catalogue.read(name, scope, scope.indices) for name in names}
+        variables = {name: self.catalogue.load(name, scope, scope.indices) for name in names}
         return Member(obj.name, kind, len(obj), clock, variables)
 
 

@@ -12,6 +12,7 @@ from brian2.utils.stringtools import get_identifiers, word_substitute
 
 from brainlearn.brian.blocks import Block, abstract_code
 from brainlearn.brian.calls import binomial_parameters, random_kind
+from brainlearn.brian.timed_inputs import Shifter
 from brainlearn.program import noise
 
 # Every name ends in the site, since Brian2 pastes the code of each function in beside the others.
@@ -152,24 +153,22 @@ def key_holder(clock: Any) -> NeuronGroup:
 class _Rewriter(ast.NodeTransformer):
     """Replaces calls in the order in which the mirror numbers them: arguments first."""
 
-    def __init__(self, block: Block, stream: int, shifts: Mapping[str, float]) -> None:
-        self._block, self._stream, self._shifts = block, stream, shifts
+    def __init__(self, block: Block, stream: int) -> None:
+        self._block, self._stream = block, stream
         self._draws: Counter[tuple[str, str]] = Counter()
         self._statement: Any = None
         self.functions: dict[str, Function] = {}
         self.step = f"_step_of_{block.runner.clock.name}"
 
-    def rewrite(self, statement: Any) -> str:
+    def rewrite(self, statement: Any, text: str) -> str:
         self._statement = statement
-        return ast.unparse(self.visit(ast.parse(str(statement.expr).strip(), mode="eval")))
+        return ast.unparse(self.visit(ast.parse(text.strip(), mode="eval")))
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         name, args = ast.unparse(node.func), [ast.unparse(arg) for arg in node.args]
         function, statement = self._block.variables[name], self._statement
-        if name in self._shifts:
-            args[0] = f"({args[0]}) - {self._shifts[name]!r}"
-        elif kind := random_kind(function):
+        if kind := random_kind(function):
             occurrence = self._draws[statement.var, kind]
             self._draws[statement.var, kind] += 1
             site = noise.site_of(self._stream, statement.var, kind, occurrence)
@@ -186,21 +185,20 @@ def written_statements(block: Block, namespace: Mapping[str, Any]) -> list[Any]:
     return scalar + vector
 
 
-def replay(
-    block: Block, namespace: Mapping[str, Any], stream: int, keys: Any, shifts: Mapping[str, float]
-) -> None:
+def replay(block: Block, statements: list[Any], stream: int, keys: Any, shifter: Shifter) -> None:
     """Rewrite a runner's code for good, so call this in a forked process only.
 
-    ``keys`` comes from `key_holder`. ``shifts`` gives the time at which some TimedArrays start.
+    ``statements`` come from `written_statements`, and ``keys`` from `key_holder`.
     """
-    rewriter, runner = _Rewriter(block, stream, shifts), block.runner
+    rewriter, runner = _Rewriter(block, stream), block.runner
     lines: list[str] = []
     renamed: dict[str, str] = {}
-    for statement in written_statements(block, namespace):
-        text = word_substitute(rewriter.rewrite(statement), renamed)
+    for statement in statements:
+        text = word_substitute(rewriter.rewrite(statement, shifter(statement.expr)), renamed)
         if statement.subexpression:
             # Brian2 puts a subexpression back by itself, so one that has changed needs a new name.
-            if get_identifiers(text).isdisjoint([*rewriter.functions, *shifts, *renamed.values()]):
+            changed = [*rewriter.functions, *shifter.inputs, *renamed.values()]
+            if get_identifiers(text).isdisjoint(changed):
                 continue
             renamed[statement.var] = f"_replayed_{statement.var}"
         target = renamed.get(statement.var, statement.var)

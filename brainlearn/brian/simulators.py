@@ -6,10 +6,10 @@ import pickle
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from brian2 import Network, prefs, second, seed, set_device
+from brian2 import Network, NetworkOperation, prefs, second, seed, set_device
 
 from brainlearn.brian import simulators_cpp, simulators_cuda, simulators_cuda_tools
 from brainlearn.brian.logs import unremarked_conflicts
@@ -67,17 +67,27 @@ def _run_trials(target: str, setup: Setup, folder: Path) -> Sequence[Path]:
     net.before_run = lambda namespace: None  # which would generate the code again
     gc.freeze()
 
+    def run_one(trial: int, file: BinaryIO) -> None:
+        net.restore()
+        for feed in setup.feeds:
+            feed.write(feed.current(), trial)
+        seed(int(batch.keys[trial, 0]) % 2**32)  # for functions with noise of their own
+        setup.run()
+        if net._stopped or Network._globally_stopped:
+            raise RuntimeError(f"the network stopped itself in trial {trial}")
+        write_arrays(file, (variable.get_value() for variable in setup.outputs.values()))
+        file.flush()
+
+    # Python code may change what restore knows nothing of.
+    runs_python = any(isinstance(obj, NetworkOperation) for obj in net.sorted_objects)
+
     def work(trials: range, path: Path) -> None:
         with path.open("wb") as file:
             for trial in trials:
-                net.restore()
-                for feed in setup.feeds:
-                    feed.write(feed.current(), trial)
-                seed(int(batch.keys[trial, 0]) % 2**32)  # for functions with noise of their own
-                setup.run()
-                if net._stopped or Network._globally_stopped:
-                    raise RuntimeError(f"the network stopped itself in trial {trial}")
-                write_arrays(file, (variable.get_value() for variable in setup.outputs.values()))
+                if runs_python:
+                    run_forked([partial(run_one, trial, file)], detach=False)
+                else:
+                    run_one(trial, file)
 
     shares = {folder / f"results_{trials.start}": trials for trials in batch.shares()}
     run_forked([partial(work, trials, path) for path, trials in shares.items()], detach=False)

@@ -18,9 +18,9 @@ from brian2 import (
 
 from brainlearn.brian.blocks import Block
 from brainlearn.brian.reading import Reading
-from brainlearn.brian.replay import key_holder, replay
+from brainlearn.brian.replay import key_holder, replay, written_statements
 from brainlearn.brian.structure import MONITORS
-from brainlearn.brian.timed_inputs import starts_with_the_call
+from brainlearn.brian.timed_inputs import Shifter
 from brainlearn.program.program import Input, InputKind
 
 _NEVER = np.iinfo(np.int32).max
@@ -111,8 +111,9 @@ def set_up(net: Network, reading: Reading, namespace: Mapping[str, Any], batch: 
         obj._network = None
     fresh = Network(*reading.objects, name="brainlearn_network")
     fresh.schedule, fresh.t_ = net.schedule, net.t_
+    net.__dict__ = fresh.__dict__  # a network_operation may ask the user's own for the time
     feeds: list[Feed] = []
-    shifts: dict[str, dict[str, float]] = {}
+    shifts: dict[str, set[str]] = {}
     for given, values in batch.inputs:
         if isinstance(values, Spikes):
             feeds += _spike_feeds(fresh, catalogue.objects[given.selection.name], values, reading)
@@ -127,7 +128,7 @@ def set_up(net: Network, reading: Reading, namespace: Mapping[str, Any], batch: 
         for external in externals:
             external.holder.namespace = {**(external.holder.namespace or {}), external.name: timed}
             if reading.now:
-                shifts.setdefault(external.holder.name, {})[external.name] = reading.now
+                shifts.setdefault(external.holder.name, set()).add(external.name)
 
     keys = None
     if batch.streams:
@@ -135,13 +136,11 @@ def set_up(net: Network, reading: Reading, namespace: Mapping[str, Any], batch: 
         for name, column in zip(("first_key", "second_key"), batch.keys.T, strict=True):
             feeds.append(Feed(keys.variables[name], _rows_of(column, np.int32)))
     for block in reading.blocks:
-        shifted = {
-            name: start
-            for name, start in shifts.get(block.runner.group.name, {}).items()
-            if starts_with_the_call(block, name, catalogue)
-        }
-        if block.runner.name in batch.streams or not shifted.keys().isdisjoint(block.variables):
-            replay(block, namespace, batch.streams.get(block.runner.name, 0), keys, shifted)
+        shifted = shifts.get(block.runner.group.name, set()) & block.variables.keys()
+        if block.runner.name in batch.streams or shifted:
+            statements = written_statements(block, namespace)
+            shifter = Shifter(block, statements, catalogue, shifted, repr(reading.now))
+            replay(block, statements, batch.streams.get(block.runner.name, 0), keys, shifter)
 
     for name, (group, event) in batch.watched.items():
         fresh.add(EventMonitor(catalogue.objects[group], event, name=name))

@@ -4,15 +4,17 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from brian2 import TimedArray
 from brian2.codegen.permutation_analysis import OrderDependenceError, check_for_order_independence
 from brian2.core.functions import DEFAULT_FUNCTIONS, Function
 from brian2.core.variables import ArrayVariable
 from brian2.utils.stringtools import get_identifiers
 
 from brainlearn.brian.blocks import Block
-from brainlearn.brian.calls import Calls, as_float
+from brainlearn.brian.calls import CALL_START, Calls, as_float
 from brainlearn.brian.catalogue import Catalogue
 from brainlearn.brian.quotients import without_poles
+from brainlearn.brian.timed_inputs import Shifter
 from brainlearn.errors import UnsupportedError
 from brainlearn.program.constants import Constants
 from brainlearn.program.derivative import finite_gate, harmless_unless, may_be_set_infinite
@@ -57,7 +59,16 @@ class Execution:
         self._block, self._catalogue = block, catalogue
         self._event, self._attached = event, attached
         self._calls = Calls(block, catalogue, stream)
-        self.temporaries: dict[str, Expr] = {}
+        inputs = [
+            name
+            for name, variable in block.variables.items()
+            if isinstance(variable, TimedArray)
+            and catalogue.timed_array(block, name).role is Role.TRIAL
+        ]
+        self._shifted = Shifter(
+            block, block.scalar + block.vector, catalogue, inputs, "_call_start"
+        )
+        self.temporaries: dict[str, Expr] = {"_call_start": CALL_START.at(0)}
         self._current: dict[Expr, Expr] = {}
         self._writers: dict[Expr, str] = {}
         self._additions: list[Store] = []
@@ -87,7 +98,7 @@ class Execution:
     def _execute(self, statement: Any) -> None:
         name, op = statement.var, statement.op
         try:
-            text = without_poles(str(statement.expr), self._block.variables)
+            text = without_poles(self._shifted(statement.expr), self._block.variables)
             value = parse(text, self._resolve, partial(self._calls.translate, statement))
         except UnsupportedError as error:
             raise UnsupportedError(f"in '{name} {op} {statement.expr}', {error}") from None

@@ -102,7 +102,7 @@ def _update_snapshots(catalogue: Catalogue, name: str, part: slice, now: float) 
                 kept[part] = variable.get_value()[part]
 
 
-def _refuse_nan(network: Counterpart, staged: Mapping[str, np.ndarray]) -> None:
+def _refuse_nan(network: Counterpart, staged: dict[str, np.ndarray]) -> None:
     """The mirror takes the limit at a 0/0, as with equal time constants, and Brian2 does not."""
     catalogue = network.reading.catalogue
     for block in network.reading.blocks:
@@ -115,13 +115,19 @@ def _refuse_nan(network: Counterpart, staged: Mapping[str, np.ndarray]) -> None:
         )
         arrays = {name: _array_name(block, name, catalogue) for name in used & {*block.variables}}
         culprits = sorted({array for array in arrays.values() if array in staged})
-        if not culprits or not (broken := _not_finite(block, statements, catalogue, staged)):
+        if not culprits:
             continue
-        # Code may never run in the present state, as before a summed variable is first filled. So
-        # it counts only if other values are fine: the earlier ones or, in an integration, any near.
+        # Other code will fill these, as it does a summed variable, before they divide anything.
+        own = {statement.var for statement in statements}
+        given = catalogue.written & {array for name, array in arrays.items() if name not in own}
+        filled = {name: catalogue.values[name] + (catalogue.values[name] == 0) for name in given}
+        if not (broken := _not_finite(block, statements, catalogue, filled | staged)):
+            continue
+        # Code may never run in the present state. So it counts only if other values are fine: the
+        # earlier ones or, in an integration, any near.
         near = {name: staged[name] * (1.001 + k / 1e3) + 1e-30 for k, name in enumerate(culprits)}
         others = [{}, near] if hasattr(block.runner, "method_choice") else [{}]
-        if not all(_not_finite(block, statements, catalogue, other) for other in others):
+        if not all(_not_finite(block, statements, catalogue, filled | other) for other in others):
             raise ValueError(
                 f"with the trained values of {culprits}, Brian2 would turn '{broken}' of "
                 f"'{block.runner.group.name}' into NaN, so nothing was synced. Its formula divides "

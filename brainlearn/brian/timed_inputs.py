@@ -1,43 +1,101 @@
-"""Decide where the time of a TimedArray that is an input counts from."""
+"""Make a TimedArray that is an input start with the call.
+
+That concerns look-ups at an instant, such as ``t - 2*ms``. One at a duration, such as
+``t % period`` or ``t - lastspike``, does not depend on when the call starts.
+"""
 
 import ast
-from collections.abc import Container
+from collections.abc import Collection, Container, Sequence
+from typing import Any
+
+from brian2 import second
+from brian2.core.variables import ArrayVariable
 
 from brainlearn.brian.blocks import Block
-from brainlearn.brian.catalogue import Catalogue
+from brainlearn.brian.catalogue import Catalogue, clock_of
+
+_KEEP_AN_INSTANT = {"abs", "ceil", "clip", "floor", "int", "timestep"}
 
 
-def starts_with_the_call(block: Block, name: str, catalogue: Catalogue) -> bool:
-    """Whether the block looks the array up only at ``t`` plus a constant.
+class Shifter(ast.NodeTransformer):
+    """Subtracts the text ``start`` from the instants at which ``statements`` call ``inputs``."""
 
-    At any other time, such as ``t % period`` or ``t - lastspike``, it is a table to read as it is.
-    """
-    written = {id(catalogue.variables[each]) for each in catalogue.written}
-    changing = {each for each, variable in block.variables.items() if id(variable) in written}
-    clock, changing = {"t"}, changing | {"t"}
-    for statement in (*block.scalar, *block.vector):
-        tree = ast.parse(str(statement.expr).strip(), mode="eval").body
-        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-        times = (call.args[0] for call in calls if ast.unparse(call.func) == name)
-        if not all(_keeps_pace(time, clock, changing) for time in times):
-            return False
-        if statement.op == ":=" and _keeps_pace(tree, clock, changing):
-            clock.add(statement.var)
-        if _changes(tree, changing):
-            changing.add(statement.var)
-    return True
+    def __init__(
+        self,
+        block: Block,
+        statements: Sequence[Any],
+        catalogue: Catalogue,
+        inputs: Collection[str],
+        start: str,
+    ) -> None:
+        self.inputs, self._start = inputs, _tree(start)
+        stored = _stored_instants(catalogue.blocks) if inputs else None
+        self._instants = _instants(block, statements, stored) if stored else set()
+
+    def __call__(self, text: Any) -> str:
+        return ast.unparse(self.visit(_tree(text))) if self._instants else str(text)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if ast.unparse(node.func) in self.inputs and _balance(node.args[0], self._instants) > 0:
+            node.args[0] = ast.BinOp(node.args[0], ast.Sub(), self._start)
+        return node
 
 
-def _changes(node: ast.AST, changing: Container[str]) -> bool:
-    return any(isinstance(part, ast.Name) and part.id in changing for part in ast.walk(node))
+def _tree(text: Any) -> ast.expr:
+    return ast.parse(str(text).strip(), mode="eval").body
 
 
-def _keeps_pace(node: ast.AST, clock: Container[str], changing: Container[str]) -> bool:
+def _stored_instants(blocks: Sequence[Block]) -> set[int]:
+    """The ids of the variables that count time, and of the times that code copies from those."""
+    arrays = [
+        v for block in blocks for v in block.variables.values() if isinstance(v, ArrayVariable)
+    ]
+    times = {id(each) for each in arrays if each.dim == second.dim}
+    found = {
+        id(each)
+        for each in arrays
+        if each.name in ("lastspike", "lastupdate") or (clock_of(each) and each.name != "dt")
+    }
+    for block in [*blocks, *blocks]:  # a time may be copied from one that is set later in a step
+        names = _instants(block, [*block.scalar, *block.vector], found)
+        found |= times & {id(block.variables.get(name)) for name in names}
+    return found
+
+
+def _instants(block: Block, statements: Sequence[Any], stored: Container[int]) -> set[str]:
+    names = {name for name, variable in block.variables.items() if id(variable) in stored}
+    for statement in statements:
+        if _balance(_tree(statement.expr), names) > 0:
+            names.add(statement.var)
+    return names
+
+
+def _balance(node: ast.expr, instants: Container[str]) -> int:
+    """How many more instants an expression adds than it subtracts."""
     match node:
-        case ast.Name():
-            return node.id in clock
-        case ast.BinOp(left, ast.Add() | ast.Sub(), right) if not _changes(right, changing):
-            return _keeps_pace(left, clock, changing)
-        case ast.BinOp(left, ast.Add(), right) if not _changes(left, changing):
-            return _keeps_pace(right, clock, changing)
-    return False
+        case ast.Name(name):
+            return name in instants
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_balance(operand, instants)
+        case ast.BinOp(left, ast.Mult(), right):
+            return _balance(left, instants) * _sign(right) + _balance(right, instants) * _sign(left)
+        case ast.BinOp(left, ast.Add(), right):
+            return _balance(left, instants) + _balance(right, instants)
+        case ast.BinOp(left, ast.Sub(), right):
+            return _balance(left, instants) - _balance(right, instants)
+        case ast.BinOp(left, ast.Div() | ast.FloorDiv(), _):
+            return _balance(left, instants)
+        case ast.Call(ast.Name(name), [first, *_]) if name in _KEEP_AN_INSTANT:
+            return _balance(first, instants)
+    return 0
+
+
+def _sign(factor: ast.expr) -> int:
+    """As it is written. SymPy turns ``t - 3*x`` into ``-3*x + t``."""
+    match factor:
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_sign(operand)
+        case ast.BinOp(left, ast.Mult() | ast.Div(), right):
+            return _sign(left) * _sign(right)
+    return 1

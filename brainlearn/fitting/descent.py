@@ -48,9 +48,9 @@ def descend(
     def objective(stage: _Stage, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for trained, bounds, fractions in zip(model.trained, ranges, points.T, strict=True):
             trained.assign(np.asarray(bounds.at(fractions)))
-        as_scored = stage is _STAGES[-1] or (window is not None and not stage.pull)
-        traces = copies.run(currents, recorded, forcing * stage.pull)
-        errors = (scored if as_scored else typical)(traces)
+        pull = forcing * stage.pull
+        as_scored = stage is _STAGES[-1] or (window is not None and not pull)
+        errors = (scored if as_scored else typical)(copies.run(currents, recorded, pull))
         # The logarithm has no units, and makes the steps independent of the error's size.
         values = errors.log()
         gradients = torch.autograd.grad(values.sum(), [*model.parameters()], materialize_grads=True)

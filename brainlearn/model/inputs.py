@@ -1,5 +1,6 @@
 """Check a call's tensors, and find its batch size and duration."""
 
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -43,7 +44,7 @@ def check_tensors(inputs: Sequence[Input], tensors: Sequence[Any]) -> None:
             raise TypeError(f"'{name}' takes real numbers, not {tensor.dtype}")
         if tensor.layout not in (torch.strided, torch.sparse_coo):
             raise TypeError(f"'{name}' takes a dense or sparse_coo tensor, not {tensor.layout}")
-        if given.kind is InputKind.TIMED and not 0 < tensor[:1].numel() < 2**31 and len(tensor):
+        if given.kind is InputKind.TIMED and not 0 < math.prod(tensor.shape[1:]) < 2**31:
             raise ValueError(f"'{name}' needs at least one row, and under 2**31 values a trial")
         # A sum is quick, and is finite unless a value is not or the values are huge.
         suspect = given.kind is not InputKind.SPIKES and not tensor.detach().sum().isfinite()
@@ -104,6 +105,8 @@ def fit_spikes(spikes: Tensor, steps: int) -> Tensor:
     """Cut input spikes to a call's length, or let silence follow them."""
     if spikes.shape[1] == steps:
         return spikes
+    if spikes.requires_grad:  # torch cannot go back through a sparse cut, and kernels densify it
+        spikes = spikes.to_dense()
     if spikes.shape[1] > steps:
         return spikes.narrow_copy(1, 0, steps) if spikes.is_sparse else spikes[:, :steps]
     silence = torch.zeros(

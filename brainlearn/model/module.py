@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from brian2 import Network, Quantity
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 
 from brainlearn.brian.reading import callers_namespace
 from brainlearn.brian.sync import write_values
@@ -91,6 +92,8 @@ class Mirror(nn.Module):
         name = item if isinstance(item, str) else array_name(item)
         owner, dot, rest = name.partition(".")
         names = [name, self._aliases.get(owner, owner) + dot + rest, f"{owner}_pre{dot}{rest}"]
+        if not isinstance(item, str) and (own := self._aliases.get(str(item.variable.owner.id))):
+            names = [own + dot + rest, f"{own}_pre{dot}{rest}"]
         known = [value.selection for value in self.trained]
         found = [place for place, each in enumerate(known) if each.name in names] or [
             place for place, each in enumerate(known) if not {*names}.isdisjoint(each.arrays)
@@ -236,6 +239,9 @@ class Mirror(nn.Module):
         seed: Any = None,
     ) -> Result:
         """`forward`, once its arguments are checked. ``keys`` gives each trial's noise."""
+        sources = *tensors, *(carried or {}).values(), *(value.raw for value in self.trained)
+        if any(unpack_dual(tensor).tangent is not None for tensor in sources):
+            raise NotImplementedError("a mirror has no forward-mode derivative: use backward")
         for given, tensor in zip(self.program.inputs, tensors, strict=True):
             if tensor.device != self.device:
                 raise ValueError(

@@ -51,19 +51,17 @@ def populations(found: list[Weights], rate: Any) -> dict[str, Population]:
 
 
 def _parts(group: str, onto: list[Weights], rate: Any) -> Iterator[tuple[str, Population]]:
-    """The whole group or, as with E and I cells in one, each part that has weights of its own."""
+    """Each part of a group that has weights of its own, as E and I cells in one group may."""
     spans: list[slice] = []
     for targets in sorted((each.targets for each in onto), key=lambda targets: targets.start):
         if spans and targets.start < spans[-1].stop:
             spans[-1] = slice(spans[-1].start, max(spans[-1].stop, targets.stop))
         else:
             spans.append(slice(targets.start, targets.stop))
-    if len(spans) == 1:
-        yield group, Population(onto, slice(None), _in_hertz(rate))
-        return
     for span in spans:
         own = [each for each in onto if _ends_in(each, span)]
-        yield f"{group}[{span.start}:{span.stop}]", Population(own, span, _in_hertz(rate))
+        name = group if len(spans) == 1 else f"{group}[{span.start}:{span.stop}]"
+        yield name, Population(own, span, _in_hertz(rate))
 
 
 def _ends_in(weights: Weights, neurons: slice) -> bool:

@@ -153,6 +153,11 @@ class TrainedValue(nn.Module):
     def origin(self) -> Tensor:
         return self.origin_bits.view(torch.float64)
 
+    @property
+    def grid(self) -> tuple[float, ...]:
+        """What the user has chosen of the values that rounding leads to."""
+        return () if self.bits is None else (*self.bits, self.scale * self._keeps_scale)
+
     def check(self, values: np.ndarray) -> None:
         """Raise a ValueError unless this entry can take these SI values."""
         name = self.selection.name

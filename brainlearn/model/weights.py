@@ -48,11 +48,13 @@ def enlarge_small_scales(program: Program, trained: Sequence[TrainedValue]) -> N
 
 
 def find_weights(program: Program, trained: Sequence[TrainedValue]) -> list[Weights]:
-    found = (next(_uses_of(value, program), None) for value in trained)
+    found = (next(_uses_of(value, trained, program), None) for value in trained)
     return [weights for weights in found if weights is not None]
 
 
-def _uses_of(value: TrainedValue, program: Program) -> Iterator[Weights]:
+def _uses_of(
+    value: TrainedValue, trained: Sequence[TrainedValue], program: Program
+) -> Iterator[Weights]:
     if value.selection.name.endswith(".delay"):
         return
     thresholds = [
@@ -64,7 +66,8 @@ def _uses_of(value: TrainedValue, program: Program) -> Iterator[Weights]:
     sources = sources_of(store for each in program.operations for store in each.stores)
     for pathway in program.operations:
         for store in pathway.stores:
-            if (gain := _gain(pathway, store, value)) is None:
+            gain = _gain(pathway, store, value)
+            if gain is None or _yields_to_a_weight(pathway, value, trained):
                 continue
             for threshold, spike in thresholds:
                 watched = variables_in([spike.value.args[0]])
@@ -93,12 +96,25 @@ def _gain(pathway: Operation, store: Store, value: TrainedValue) -> Expr | None:
     (amount,) = substitute([store.value], {pathway.event or TRUE: TRUE})
     arrays = {load.array for load in loads([amount]) if load.array.name in value.selection.arrays}
     gains = list(backpropagate([(amount, ONE)], arrays).values())
-    if len(gains) != 1 or store.array in arrays:
+    if len(gains) != 1 or store.array in arrays or gains[0] in influenced(gains, arrays):
         return None
-    # A release probability also uses up what the synapse has left, and so is no weight.
-    reads = {load.array for load in loads([amount])} - arrays
-    rest = [*gains, *(s.value for s in pathway.stores if s.array in reads and not s.adds)]
-    return gains[0] if influenced(rest, arrays).keys().isdisjoint(rest) else None
+    return gains[0]
+
+
+def _yields_to_a_weight(
+    pathway: Operation, value: TrainedValue, trained: Sequence[TrainedValue]
+) -> bool:
+    """Whether a value also changes its synapse, as a release probability does, and another not."""
+
+    def changes_the_synapse(candidate: TrainedValue) -> bool:
+        own = candidate.selection.arrays
+        updates = (s.value for s in pathway.stores if not s.adds and s.array.name not in own)
+        return any(load.array.name in own for load in loads(updates))
+
+    plain = (other for other in trained if not changes_the_synapse(other))
+    return changes_the_synapse(value) and any(
+        _gain(pathway, store, other) for other in plain for store in pathway.stores
+    )
 
 
 class _Start:

@@ -50,10 +50,10 @@ def _fixed_arrays(mirror: Mirror) -> Iterator[tuple[str, str, Any]]:
         yield train.array.name, "", train.numbers
     for value in mirror.trained:
         name, first = value.selection.arrays[0], value.selection.start
-        yield name, f"[{first}:] (its bits)", value.bits or ()
+        yield name, f"[{first}:].bits", value.grid
         if value.mask is not None:
             frozen = value.origin.masked_fill(value.mask, math.inf).cpu()
-            yield name, f"[{first}:] (its mask, or what that leaves out)", frozen
+            yield name, f"[{first}:].masked", frozen
 
 
 def differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
