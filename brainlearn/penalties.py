@@ -4,13 +4,12 @@ Each is dimensionless, and a mean over the neurons at a ``SpikeMonitor``. A neur
 mean over the batch, so that it stays free to answer some inputs and not others.
 """
 
-import math
 from typing import Any
 
-from brian2 import Hz, have_same_dimensions
 from torch import Tensor
 
 from brainlearn import readouts
+from brainlearn.model.inputs import in_hertz
 from brainlearn.model.results import Result
 
 
@@ -22,14 +21,8 @@ def rate_target(out: Result, monitor: Any, rate: Any) -> Tensor:
 def rate_range(out: Result, monitor: Any, low: Any = None, high: Any = None) -> Tensor:
     """``(r/low - 1)**2`` below ``low``, ``(r/high - 1)**2`` above ``high``, and zero between."""
     rates = readouts.rate(out, monitor).mean(0)
-    below = 0 * rates if low is None else (1 - rates / _hertz(low)).relu()
-    above = 0 * rates if high is None else (rates / _hertz(high) - 1).relu()
+    below = 0 * rates if low is None else (1 - rates / in_hertz(low)).relu()
+    above = 0 * rates if high is None else (rates / in_hertz(high) - 1).relu()
     if low is not None and high is not None and low > high:
         raise ValueError(f"the low rate, {low}, is above the high one, {high}")
     return (below + above).square().mean()
-
-
-def _hertz(rate: Any) -> float:
-    if not have_same_dimensions(rate, Hz) or not 0 < float(rate) < math.inf:
-        raise ValueError(f"a rate must be a positive frequency, as in 20*Hz, not {rate!r}")
-    return float(rate)

@@ -13,7 +13,7 @@ from brainlearn.brian.structure import MONITORS
 from brainlearn.brian.templates import Choices, Translator
 from brainlearn.errors import UnsupportedError
 from brainlearn.program.expr import ELEMENT, Array, DType, Role
-from brainlearn.program.program import Member
+from brainlearn.program.program import Member, variable_arrays
 
 
 def noise_streams(reading: Reading) -> dict[str, int]:
@@ -37,9 +37,7 @@ def changing_arrays(reading: Reading, members: Mapping[str, Member]) -> list[str
         written = reading.catalogue.written
     except UnsupportedError:
         written = set(reading.catalogue.variables)
-    groups = (member for member in members.values() if not member.monitor)
-    names = (load.array.name for group in groups for load in group.variables.values())
-    return [name for name in dict.fromkeys(names) if name in written]
+    return [name for name in variable_arrays(members.values()) if name in written]
 
 
 def members_of(reading: Reading, watched: Mapping[str, tuple[str, str]]) -> dict[str, Member]:

@@ -66,13 +66,12 @@ class Subject:
 
 
 def load_subject(args: Namespace) -> Subject:
-    from brainlearn.recipes import runs
+    from brainlearn.recipes.runs import OWN_FILES
 
     for output in filter(None, (args.json, args.plot, getattr(args, "out", None))):
         if output.exists() and output.samefile(args.source):
             raise ValueError(f"{output} is the script itself, which saving would overwrite")
-        kept = output.name in (runs.SETTINGS, runs.METRICS) or output.suffix == ".safetensors"
-        if kept and output.parent.samefile(args.source):
+        if any(map(output.match, OWN_FILES)) and output.parent.samefile(args.source):
             raise ValueError(f"{output} is part of the run, which saving would overwrite")
     from brian2 import second
 

@@ -36,7 +36,7 @@ from brainlearn.comparison.report import (
 )
 from brainlearn.comparison.simulate import plan_run, run_simulator
 from brainlearn.model.module import Mirror
-from brainlearn.program.program import InputKind
+from brainlearn.program.program import InputKind, variable_arrays
 
 
 def compare(
@@ -204,12 +204,7 @@ def _differing_values(model: Mirror, network: Counterpart) -> Iterator[str]:
     yield from _differing_generators(model, network)
     values = present_values(model)
     trained = {name for value in model.trained for name in value.selection.arrays}
-    stored = [
-        load.array.name
-        for member in program.members.values()
-        for load in member.variables.values()
-        if not member.monitor
-    ]
+    stored = variable_arrays(program.members.values())
     for name in dict.fromkeys([*stored, *model.origin.constants, *sorted(trained)]):
         for other in network.arrays(name)[:1]:
             own, their = values[name].astype(float), catalogue.values[other].astype(float)

@@ -40,29 +40,33 @@ class RecordedResult(Result):
     def events(self, monitor: object, trials: range | None = None) -> Events:
         """A monitor's events, in all trials or only in some."""
         self._event_record(monitor)
-        return self._events(self.member(monitor), trials or range(self.trials))[0]
+        events = self._events(member := self.member(monitor), trials or range(self.trials))
+        order = self._order(member, events)
+        return Events(*(column[order] for column in events))
 
-    def at_events(self, monitor: object, variable: str, trials: range | None = None) -> np.ndarray:
+    def at_events(self, monitor: object, variable: str) -> np.ndarray:
         """What a monitor recorded of a variable, in the order of `events`."""
-        member, trials = self.member(monitor), trials or range(self.trials)
+        member, trials = self.member(monitor), range(self.trials)
         values = np.concatenate(self.recording.rows(f"{member.name}.{variable}", trials))
-        return values[self._events(member, trials)[1]]
+        return values[self._order(member, self._events(member, trials))]
 
     def block(self, array: Array, trials: range) -> np.ndarray:
         """One array in some trials, as (trials, size) or (trials, samples, size)."""
         values = self._rows(trials, array).numpy()
         return np.broadcast_to(values, (len(trials), *values.shape[1:]))
 
-    def _events(self, monitor: Member, trials: range) -> tuple[Events, np.ndarray]:
-        """The events and their places in the record, where a GPU leaves them unsorted."""
+    def _events(self, monitor: Member, trials: range) -> Events:
         neurons = self.recording.rows(f"{monitor.name}.i", trials)
         times = np.concatenate(self.recording.rows(f"{monitor.name}.t", trials))
         ticks = self.schedule.times(monitor.clock)
         steps = np.searchsorted((ticks[1:] + ticks[:-1]) / 2, times)
-        columns = np.repeat(trials, [*map(len, neurons)]), steps, np.concatenate(neurons)
-        keys = (columns[0] * len(ticks) + steps) * monitor.size + columns[2]
-        order = np.argsort(keys, kind="stable")
-        return Events(*(column[order] for column in columns)), order
+        return Events(np.repeat(trials, [*map(len, neurons)]), steps, np.concatenate(neurons))
+
+    def _order(self, monitor: Member, events: Events) -> np.ndarray:
+        """What sorts a record, in which a GPU leaves the events of a step in any order."""
+        ticks = len(self.schedule.steps[monitor.clock])
+        keys = (events.trial * ticks + events.step) * monitor.size + events.neuron
+        return np.argsort(keys, kind="stable")
 
     def _rows(self, trials: range, array: Array) -> Tensor:
         if array.role is Role.SERIES:
@@ -87,8 +91,8 @@ class RecordedResult(Result):
         shape = len(trials), len(self.schedule.steps[str(array.clock)]), len(array)
         if not self.members[name].records_events:
             return np.stack(self.recording.rows(array.name, trials)).reshape(shape)
-        events, dense = self.events(name, trials), np.zeros(shape)
+        events, dense = self._events(self.members[name], trials), np.zeros(shape)
         dense[events.trial - trials.start, events.step, events.neuron] = (
-            1 if variable == "spikes" else self.at_events(name, variable, trials)
+            1 if variable == "spikes" else np.concatenate(self.recording.rows(array.name, trials))
         )
         return dense

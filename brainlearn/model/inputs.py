@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import second
+from brian2 import Hz, have_same_dimensions, second
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 from torch import Tensor
 
@@ -64,6 +64,12 @@ def batch_size(tensors: Sequence[Tensor], trials: int | None) -> int:
     if size < 1:
         raise ValueError("the batch is empty")
     return int(size)
+
+
+def in_hertz(rate: Any) -> float:
+    if not have_same_dimensions(rate, Hz) or np.ndim(rate) or not 0 < float(rate) < math.inf:
+        raise ValueError(f"a rate must be one positive frequency, as in 20*Hz, not {rate!r}")
+    return float(rate)
 
 
 def noise_keys(seed: Any, trials: int) -> np.ndarray:

@@ -1,13 +1,12 @@
 """Sort trained weights by the neurons whose rate they set."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from brian2 import Hz, Subgroup, have_same_dimensions
+from brian2 import Subgroup
 
+from brainlearn.model.inputs import in_hertz
 from brainlearn.model.weights import Weights
 from brainlearn.program.expr import Array
 
@@ -46,7 +45,7 @@ def populations(found: list[Weights], rate: Any) -> dict[str, Population]:
             onto = [each for each in groups.get(key.source.name, []) if _ends_in(each, neurons)]
         if not onto:
             raise ValueError(f"no trained weights end on '{name}' alone; some end on {[*groups]}")
-        chosen[name] = Population(onto, neurons, _in_hertz(own_rate))
+        chosen[name] = Population(onto, neurons, in_hertz(own_rate))
     return chosen
 
 
@@ -61,17 +60,11 @@ def _parts(group: str, onto: list[Weights], rate: Any) -> Iterator[tuple[str, Po
     for span in spans:
         own = [each for each in onto if _ends_in(each, span)]
         name = group if len(spans) == 1 else f"{group}[{span.start}:{span.stop}]"
-        yield name, Population(own, span, _in_hertz(rate))
+        yield name, Population(own, span, in_hertz(rate))
 
 
 def _ends_in(weights: Weights, neurons: slice) -> bool:
     return neurons.start <= weights.targets.start and weights.targets.stop <= neurons.stop
-
-
-def _in_hertz(rate: Any) -> float:
-    if not have_same_dimensions(rate, Hz) or np.ndim(rate) or not 0 < float(rate) < math.inf:
-        raise ValueError(f"a rate must be one positive frequency, as in 20*Hz, not {rate!r}")
-    return float(rate)
 
 
 def sources_first(groups: Mapping[str, Population]) -> list[str]:

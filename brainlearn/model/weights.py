@@ -72,16 +72,26 @@ def _uses_of(
             for threshold, spike in thresholds:
                 watched = variables_in([spike.value.args[0]])
                 if any(store.array in (each, *upstream(each, sources)) for each in watched):
-                    source = None if pathway.event is None else pathway.event.array
-                    span, natural = range(len(spike.array)), None
-                    if _are_parts_of_one_neuron(store.array, spike.array):
-                        ends = _Start(program).constants.evaluate(store.index, pathway.size)[0]
-                        span = range(int(ends.min()), int(ends.max()) + 1)
-                        if source is not None:
-                            natural = _natural_size(
-                                program, store.array, ends.numpy(), gain, threshold, spike
-                            )
-                    yield Weights(value, source, spike.array, span, natural)
+                    yield _weights(value, program, pathway, store, gain, threshold, spike)
+
+
+def _weights(
+    value: TrainedValue,
+    program: Program,
+    pathway: Operation,
+    delivery: Store,
+    gain: Expr,
+    threshold: Operation,
+    spike: Store,
+) -> Weights:
+    source = None if pathway.event is None else pathway.event.array
+    if not _are_parts_of_one_neuron(delivery.array, spike.array):
+        return Weights(value, source, spike.array, range(len(spike.array)), None)
+    ends = _Start(program).constants.evaluate(delivery.index, pathway.size)[0].numpy()
+    natural = None
+    if source is not None:
+        natural = _natural_size(program, delivery.array, ends, gain, threshold, spike)
+    return Weights(value, source, spike.array, range(ends.min(), ends.max() + 1), natural)
 
 
 def _are_parts_of_one_neuron(first: Array, second: Array) -> bool:

@@ -99,6 +99,12 @@ class Member:
         return "spikes" in self.variables and self.variables["spikes"].dtype is DType.EVENT
 
 
+def variable_arrays(members: Iterable[Member]) -> list[str]:
+    """The names of the arrays behind groups' and synapses' variables, without monitors' records."""
+    groups = (member for member in members if not member.monitor)
+    return list({load.array.name: None for group in groups for load in group.variables.values()})
+
+
 @dataclass(frozen=True)
 class Selection:
     """A variable or constant that the user named. It covers ``start:stop`` of each array."""

@@ -13,6 +13,7 @@ from typing import Any
 from brainlearn.training.files import write_atomically
 
 SETTINGS, METRICS = "run.json", "metrics.json"
+OWN_FILES = (SETTINGS, METRICS, "*.safetensors")  # nothing else may write over these
 # Where and how a run is carried out may change when it resumes.
 _CIRCUMSTANCES = ("out", "resume", "device", "simulator", "command", "words", "traceback")
 
@@ -64,7 +65,7 @@ def new_run(args: Namespace) -> Iterator[None]:
     folder = args.out = args.out or _fresh_folder(args.recipe)
     if not made and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, and --out takes a folder")
-    if any(any(folder.glob(kept)) for kept in (SETTINGS, METRICS, "*.safetensors")):
+    if any(any(folder.glob(kept)) for kept in OWN_FILES):
         way = "add --resume, or" if (folder / SETTINGS).exists() else f"it has no {SETTINGS}, so"
         raise FileExistsError(f"{folder} already holds a run: {way} use another --out")
     folder.mkdir(parents=True, exist_ok=True)

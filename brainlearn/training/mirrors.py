@@ -11,6 +11,7 @@ from torch import nn
 
 from brainlearn.brian.structure_matching import nameless_places
 from brainlearn.model.module import Mirror
+from brainlearn.program.program import variable_arrays
 
 
 def mirrors_in(model: nn.Module) -> dict[str, Mirror]:
@@ -36,11 +37,9 @@ def _fixed_arrays(mirror: Mirror) -> Iterator[tuple[str, str, Any]]:
     program = mirror.program
     live = [value.selection for value in mirror.trained]
     live += [given.selection for given in program.inputs]
-    groups = [member for member in program.members.values() if not member.monitor]
-    variables = [load.array.name for group in groups for load in group.variables.values()]
     monitors = {member.name for member in program.members.values() if member.monitor}
     used = [name for name in mirror.origin.constants if name.partition(".")[0] not in monitors]
-    for name in [*variables, *used]:
+    for name in [*variable_arrays(program.members.values()), *used]:
         values = program.values[name].astype(float)
         for selection in live:
             if name in selection.arrays:
