@@ -1,16 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet
+TORCH := torch==2.13.0
+
+# A CPU build if there is one, since PyPI's for Linux brings 5 GB of CUDA. Older Macs have no build
+# of the version that the figures were measured with, and take the newest that they can.
+install_torch = $(1) '$(TORCH)+cpu' 2>/dev/null \
+	|| $(1) '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu --retries 1 2>/dev/null \
+	|| $(1) '$(TORCH)' || $(1) torch
 
 .PHONY: install demo test lint conformance bench
 
 install: $(VENV)/installed
 
-# torch goes first, so that the pin decides which build of it is fetched.
-$(VENV)/installed: setup.cfg constraints.txt
+$(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) torch
+	$(call install_torch,$(PIP))
 	$(PIP) --editable '.[dev]'
 	touch $@
 

@@ -12,10 +12,10 @@ STANDALONE_TESTS := tests/cuda/test_standalone.py
 
 .PHONY: test-cuda test-gpu
 
-$(CUDA_VENV)/installed: setup.cfg constraints.txt cuda.mk
+$(CUDA_VENV)/installed: setup.cfg cuda.mk
 	$(PYTHON) -m venv $(CUDA_VENV)
-	$(CUDA_VENV)/bin/pip install --quiet --constraint constraints.txt torch
-	$(CUDA_VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev,cuda]' $(CUDA_TOOLS)
+	$(call install_torch,$(CUDA_VENV)/bin/pip install --quiet)
+	$(CUDA_VENV)/bin/pip install --quiet --editable '.[dev,cuda]' $(CUDA_TOOLS)
 	cd $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13 && ln -sfn lib lib64 && ln -sf libcurand.so.10 lib/libcurand.so
 	touch $@
 
@@ -27,7 +27,7 @@ test-cuda: install $(CUDA_VENV)/installed
 		TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \
 		$(BIN)/python -m pytest --capture=sys --sanitized $(KERNEL_TESTS)
 
-# Without constraints.txt, so that torch comes as its CUDA build.
+# Here torch comes as its CUDA build.
 $(GPU_VENV)/installed: setup.cfg cuda.mk
 	$(PYTHON) -m venv $(GPU_VENV)
 	$(GPU_VENV)/bin/pip install --quiet --editable '.[dev,cuda]' 'jax[cuda13]' optax

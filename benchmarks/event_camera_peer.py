@@ -60,9 +60,7 @@ def main():
     began = time.perf_counter()
     model = Network(args.hidden)
     optimiser = torch.optim.Adam(model.parameters(), lr=args.learning_rate)
-    trainer = bl.Trainer(
-        model, loss, optimiser, schedule="cosine", seed=args.seed, collate=bl.encoders.collate
-    )
+    trainer = bl.Trainer(model, loss, optimiser, schedule="cosine", seed=args.seed)
     history = trainer.fit(train, validation, epochs=args.epochs, batch_size=example.BATCH)
     seconds = time.perf_counter() - began
     figures = {

@@ -1,6 +1,7 @@
 """Turn data into input spikes: sparse tensors of shape (batch, steps, neurons).
 
 Times are Brian2 quantities. ``dt`` is that of the input group, and by default ``defaultclock.dt``.
+The spikes remember it, and a group with another time step refuses them.
 """
 
 import math
@@ -11,12 +12,17 @@ import numpy as np
 import torch
 from brian2 import Hz, Quantity, defaultclock, have_same_dimensions, second
 from torch import Tensor
-from torch.utils.data import default_collate
+from torch.utils.data._utils import collate as collating
+
+from brainlearn.host import on_host
+from brainlearn.model.clocked_spikes import clocked, common_step, plain
 
 # Brian2's allowance, in steps, for a time that rounding has put just before its step.
 _SLACK = 1e-3
+_MICROSECOND = 1e-6
 
 
+@on_host()
 def poisson(
     rates: Any, duration: Any, dt: Any = None, generator: torch.Generator | None = None
 ) -> Tensor:
@@ -45,9 +51,11 @@ def poisson(
         going = (last < steps).nonzero()[:, 0]
         trial, neuron, log_silence, last = (x[going] for x in (trial, neuron, log_silence, last))
         found.append(torch.stack([trial, last.long(), neuron]))
-    return _spikes(torch.cat(found, 1), (len(chances), steps, chances.shape[1])).coalesce()
+    shape = len(chances), steps, chances.shape[1]
+    return clocked(_spikes(torch.cat(found, 1), shape).coalesce(), step)
 
 
+@on_host()
 def latency(values: Any, duration: Any, dt: Any = None) -> Tensor:
     """One spike for each value in (0, 1], at ``(1 - value)*duration``. Zero gives none.
 
@@ -59,7 +67,7 @@ def latency(values: Any, duration: Any, dt: Any = None) -> Tensor:
     trial, neuron = values.nonzero(as_tuple=True)
     step = ((1 - values[trial, neuron]) * steps + _SLACK).long().clamp(max=steps - 1)
     shape = (len(values), steps, values.shape[1])
-    return _spikes(torch.stack([trial, step, neuron]), shape).coalesce()
+    return clocked(_spikes(torch.stack([trial, step, neuron]), shape).coalesce(), _step(dt))
 
 
 def events(
@@ -70,6 +78,8 @@ def events(
     *,
     merge: bool = False,
     crop: bool = False,
+    unit: Any = None,
+    start: Any = None,
 ) -> Tensor:
     """Put recorded events on the time grid. None is lost, unless you ask for that.
 
@@ -80,7 +90,8 @@ def events(
     ----------
     recordings
         Each is a pair ``(times, neurons)``, with times in Brian2's units, or a structured array
-        like Tonic's, with ``t`` in microseconds, ``x``, and perhaps ``y`` and ``p``.
+        like Tonic's, with ``t`` in microseconds, ``x``, and perhaps ``y`` and ``p``. Polarities
+        are 0 and 1, or -1 and 1.
     size
         The number of neurons, or Tonic's ``sensor_size``, (width, height, polarities). Event
         ``(x, y, p)`` goes to neuron ``(p*height + y)*width + x``.
@@ -90,12 +101,25 @@ def events(
         Make one spike of a neuron's events in a step, and move none.
     crop
         Drop the events that fall after ``duration``, which are otherwise an error.
+    unit
+        That of a structured array's ``t``, such as ``second``. Without it, times that do not look
+        like microseconds are an error.
+    start
+        The time of step 0, or ``"first"`` for each recording's first event. Without it, a
+        structured array that starts late, as on a camera's own clock, is an error.
     """
     step, sensor = _step(dt), (*np.atleast_1d(size).tolist(), 1, 1)[:3]
     neurons, found = math.prod(sensor), [np.zeros((3, 0), dtype=np.int64)]
     for trial, recording in enumerate(recordings):
         times, neuron = _times_and_neurons(recording, sensor)
-        if not ((times >= 0) & (times < 2**31 * step)).all():
+        if isinstance(recording, tuple | list):
+            times = _from_start(times, 1.0, start)
+        else:
+            tick = _tick(times, step, trial) if unit is None else _seconds(unit, "unit")
+            times = _from_start(times, tick, start)
+            if start is None:
+                _refuse_late_start(times, duration, trial)
+        if not ((times > -_SLACK * step) & (times < 2**31 * step)).all():
             raise ValueError(f"the times of recording {trial} must lie between 0 and 2**31 steps")
         due = (times / step + _SLACK).astype(np.int64)
         if not merge:
@@ -113,21 +137,27 @@ def events(
                 f"{needed * step * second}, or pass crop=True to drop them"
             )
         places = places[:, inside]
-    return _spikes(torch.from_numpy(places), (len(found) - 1, steps, neurons), ordered=True)
+    shape = len(found) - 1, steps, neurons
+    return clocked(_spikes(torch.from_numpy(places), shape, ordered=True), step)
 
 
-def collate(examples: Sequence[Sequence[Any]]) -> list[Any]:
-    """A ``collate_fn`` for examples that hold sparse spikes, each of shape (1, steps, neurons).
+def collate(examples: Sequence[Any]) -> Any:
+    """A ``collate_fn`` for examples that hold sparse spikes, of shape (1, steps, neurons).
 
-    Shorter ones are followed by silence. Their other parts are collated as torch does.
+    The leading 1 may be left out. Shorter ones are followed by silence. The examples' other parts
+    are collated as torch does.
     """
-    return [
-        _joined(parts) if getattr(parts[0], "is_sparse", False) else default_collate([*parts])
-        for parts in zip(*examples, strict=True)
-    ]
+    rules = {**collating.default_collate_fn_map, Tensor: _joined}
+    return collating.collate([*examples], collate_fn_map=rules)
 
 
-def _joined(parts: Sequence[Tensor]) -> Tensor:
+def _joined(parts: Sequence[Tensor], **options: Any) -> Tensor:
+    step, parts = common_step(parts), [*map(plain, parts)]
+    if not parts[0].is_sparse:
+        return clocked(collating.collate_tensor_fn(parts), step)
+    if parts[0].dim() == 1:
+        return torch.stack(parts)
+    parts = [part.unsqueeze(0) if part.dim() == 2 else part for part in parts]
     if any(part.dim() != 3 or part.shape[::2] != (1, parts[0].shape[-1]) for part in parts):
         shapes = sorted({tuple(part.shape) for part in parts})
         raise ValueError(f"each example's spikes need shape (1, steps, neurons), not {shapes}")
@@ -137,7 +167,39 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
         own.fill_(trial)
     shape = (len(parts), max(part.shape[1] for part in parts), parts[0].shape[2])
     values = torch.cat([part.values() for part in parts])
-    return _spikes(places, shape, ordered=True, values=values)
+    return clocked(_spikes(places, shape, ordered=True, values=values), step)
+
+
+def _tick(times: np.ndarray, step: float, trial: int) -> float:
+    """A microsecond, unless the times look like seconds or milliseconds."""
+    span = float(times.max()) - float(times.min()) if len(times) else 0
+    fractional = span < 10_000 and (times % 1).any()
+    if fractional or (span < max(1000, step / _MICROSECOND) and len(np.unique(times)) >= 20):
+        raise ValueError(
+            f"in microseconds, recording {trial} would last only {span * _MICROSECOND * second}. "
+            "Say what its times are in, with unit=second, unit=ms or unit=us."
+        )
+    return _MICROSECOND
+
+
+def _from_start(times: np.ndarray, tick: float, start: Any) -> np.ndarray:
+    """In seconds and float64. A clock's count may have more digits than that, so it goes first."""
+    times = times if times.dtype.kind in "iu" else times.astype(float)
+    if isinstance(start, str) and start == "first":
+        return (times - times.min()) * tick if len(times) else times * tick
+    if start is not None and (isinstance(start, str) or not have_same_dimensions(start, second)):
+        raise ValueError(f"start must be a time or 'first', not {start!r}")
+    return times * tick - float(start or 0)
+
+
+def _refuse_late_start(times: np.ndarray, duration: Any, trial: int) -> None:
+    first = times.min(initial=math.inf)
+    latest = math.inf if duration is None else _seconds(duration, "duration")
+    if len(times) and (first >= latest or first > max(1, times.max() - first)):
+        raise ValueError(
+            f"the first event of recording {trial} comes only at {first * second}, as on a "
+            "camera's own clock. Pass start='first' to begin there, or the time at which to begin."
+        )
 
 
 def _one_a_step(due: np.ndarray, neuron: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -151,12 +213,14 @@ def _one_a_step(due: np.ndarray, neuron: np.ndarray) -> tuple[np.ndarray, np.nda
 def _times_and_neurons(recording: Any, sensor: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     fields = getattr(getattr(recording, "dtype", None), "names", None) or ()
     if "t" in fields and "x" in fields and recording.ndim == 1:
-        times = recording["t"] * 1e-6
+        times = recording["t"]
         # Tonic's audio recordings have one polarity, and call it 1.
         used = [name for name in "xyp" if name in fields and (name, sensor[2]) != ("p", 1)]
         if "p" in fields and "p" not in used and len(np.unique(recording["p"])) > 1:
             raise ValueError("these events have polarities: give size as (width, height, 2)")
         address = [recording[name] if name in used else 0 for name in "xyp"]
+        if "p" in used and (np.abs(recording["p"].astype(float)) == 1).all():
+            address[2] = recording["p"] > 0
     elif isinstance(recording, tuple | list) and len(recording) == 2:
         if not have_same_dimensions(recording[0], second):
             raise ValueError("the times of events need units, as in times*ms")
@@ -181,7 +245,7 @@ def _spikes(
 ) -> Tensor:
     values = torch.ones(places.shape[1], device=places.device) if values is None else values
     return torch.sparse_coo_tensor(
-        places, values, shape, is_coalesced=ordered, check_invariants=False
+        places, values, shape, device=places.device, is_coalesced=ordered, check_invariants=False
     )
 
 

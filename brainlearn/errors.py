@@ -6,4 +6,4 @@ class UnsupportedError(NotImplementedError):
 
 
 class DivergenceError(FloatingPointError):
-    """An integration blew up during training."""
+    """An integration blew up in training, or in float32 where Brian2 stays finite."""

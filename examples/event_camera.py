@@ -103,9 +103,7 @@ def main(argv=None):
     net = build(args.hidden)
     model = bl.mirror(net, inputs="camera", train=["feed.w", "vote.w"])
     model.calibrate(bl.encoders.collate(train[:BATCH])[0], rate=5 * Hz)
-    trainer = bl.Trainer(
-        model, loss, schedule="cosine", seed=args.seed, collate=bl.encoders.collate
-    )
+    trainer = bl.Trainer(model, loss, schedule="cosine", seed=args.seed)
     history = trainer.fit(train, validation, epochs=args.epochs, batch_size=BATCH)
     seconds = time.perf_counter() - began
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -81,3 +82,31 @@ def test_kernels_pass_address_and_undefined_behaviour_sanitizers(cache):
     command = [sys.executable, "-m", "pytest", "-qs", "-pno:cacheprovider", *files, "-k", chosen]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+
+
+def test_a_packagers_flags_do_not_narrow_the_kernels(monkeypatch):
+    def macros(flags):
+        monkeypatch.setenv("CXXFLAGS", flags)
+        return {
+            line for line in build.toolchain(build.compiler_command()).split("\n") if "AVX" in line
+        }
+
+    assert macros("-march=nocona -mtune=haswell -fPIC") == macros("")
+
+
+def test_a_compiler_that_is_too_old_gives_way_to_the_interpreter(monkeypatch):
+    monkeypatch.setenv("CXX", "g++ -U__GNUC__ -D__GNUC__=4")
+    with pytest.warns(RuntimeWarning, match="GCC 8"):
+        assert bl.mirror(b2.Network(lif(2))).backend == "torch"
+
+
+def test_no_file_stays_mapped(cache, tmp_path, monkeypatch):
+    """NFS would keep it in its folder, and a noexec folder would not let it load."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert build.library(SOURCE + "// unmapped").answer() == 42
+    cells = b2.NeuronGroup(3000, "v : 1")
+    net = b2.Network(cells, trace := b2.StateMonitor(cells, "v", True))
+    out = bl.simulate(net, simulator="numpy", duration=80 * ms)
+    folders = {Path(each.path).parent for each in psutil.Process().memory_maps()}
+    assert {each for each in folders if each.is_relative_to(tmp_path)} == {tmp_path}
+    assert out[trace].v.shape == (1, 800, 3000) and [*tmp_path.iterdir()] == [cache]

@@ -12,6 +12,7 @@ import torch
 from brian2 import ms
 
 import brainlearn as bl
+from brainlearn.files import write_atomically
 
 
 def build(delay=1 * ms, tau=10 * ms, dt=0.5 * ms, size=3, weight=0.3, where="i != j", **options):
@@ -106,7 +107,7 @@ def test_values_can_be_moved_to_another_network_on_purpose(saved):
         (lambda content: content[:-5], "truncated"),
         (lambda content: b"", "truncated"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
-        (lambda content: content.replace(b'"brainlearn":"1"', b'"brainlearn":"7"'), "version 7"),
+        (lambda content: content.replace(b'"brainlearn":"2"', b'"brainlearn":"7"'), "version 7"),
         (lambda content: safetensors.torch.save({"w": torch.ones(1)}), "not a brainlearn"),
     ],
 )
@@ -138,3 +139,28 @@ def test_a_file_of_format_version_1_still_opens():
     extra = bl.load_checkpoint(Path(__file__).with_name("version-1.safetensors"), model)
     assert extra == {"note": "the default network of this file"}
     assert (model.value(0) == 0.3).all()
+
+
+@pytest.mark.parametrize(("dtype", "change"), [(np.float64, 1e-8), (np.float32, 1e-3)])
+def test_fixed_values_may_differ_in_their_last_bit_and_no_more(tmp_path, dtype, change):
+    def build(bias):
+        cells = b2.NeuronGroup(200, "dv/dt = (bias + drive - v)/ms : 1\nbias : 1\ndrive : 1")
+        cells.bias = bias
+        return bl.mirror(b2.Network(cells), train=[cells.drive])
+
+    bias = np.tanh(np.arange(200) / 37).astype(dtype)
+    bl.save_checkpoint(path := tmp_path / "file", build(bias), {"note": 1})
+    assert bl.load_checkpoint(path, build(np.nextafter(bias, 9))) == {"note": 1}
+    for other in bias + dtype(change) * (np.arange(200) == 70), bias[::-1]:
+        with pytest.raises(ValueError, match="other values of .*bias"):
+            bl.load_checkpoint(path, build(other))
+
+
+def test_the_next_save_removes_what_a_killed_one_left(saved):
+    if not (child := os.fork()):
+        os.fsync = lambda handle: os._exit(9)
+        write_atomically(saved, b"never finished")
+    os.waitpid(child, 0)
+    assert len([*saved.parent.iterdir()]) == 2
+    bl.save_checkpoint(saved, build())
+    assert [*saved.parent.iterdir()] == [saved]

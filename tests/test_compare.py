@@ -241,3 +241,32 @@ def test_faulty_script_gets_one_message(text, options, complaint, script, capsys
 def test_a_notebook_is_not_taken_for_a_script(script, capsys):
     assert main(["compare", str(script.rename(script.with_suffix(".ipynb")))]) == 1
     assert "is a notebook" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("threshold", [None, "v > 1"])
+def test_a_model_that_drifts_in_its_own_dtype_is_a_mismatch(threshold):
+    model = "dv/dt = (3*(up - down) - v)/(5*ms) : 1\ndup/dt = (1e7 + 0.45 - up)/ms : 1\ndown : 1"
+    cells = b2.NeuronGroup(3, model, "euler", threshold=threshold, reset=threshold and "v = 0")
+    cells.up = cells.down = 1e7
+    net, options = b2.Network(cells), {"duration": 50 * ms, "simulators": "numpy"}
+    report = bl.compare(bl.mirror(net), net, **options)
+    assert not report and not report.spike_mismatches and "not in float32" in str(report)
+    assert any(("0 spike events" if threshold else ".v'") in line for line in report.drifts)
+    assert bl.compare(bl.mirror(net, dtype=torch.float64), net, **options)
+
+
+def test_spikes_that_chaos_has_moved_are_no_drift():
+    cells = b2.NeuronGroup(2, "x : 1\nn : 1", threshold="x > 0.5", reset="n += 1e-3")
+    cells.run_regularly("x = 3.9*x*(1 - x)")
+    cells.x = [0.3, 0.6]
+    net = b2.Network(cells)
+    report = bl.compare(bl.mirror(net), net, duration=100 * ms, simulators="numpy")
+    assert report and report.rounding.moved_spikes > 500 and "rounding explains" in str(report)
+
+
+@pytest.mark.parametrize("simulator", ["numpy", "cpp_standalone"])
+def test_the_tolerance_follows_brians_float32_preference(simulator, monkeypatch):
+    monkeypatch.setitem(b2.prefs, "core.default_float_dtype", np.float32)
+    cells = b2.NeuronGroup(5, "dv/dt = (1.1 + i - v)/(20*ms) : 1", threshold="v > 1", reset="v = 0")
+    net = b2.Network(cells)
+    assert bl.compare(bl.mirror(net), net, duration=90 * ms, simulators=simulator)

@@ -6,6 +6,7 @@ import torch
 from brian2 import DimensionMismatchError, Hz, ms, mV, second
 
 import brainlearn as bl
+from brainlearn.datasets import load_mnist
 from brainlearn.dbn import (
     DBN,
     LIF,
@@ -212,6 +213,18 @@ def test_bad_input_is_named(dbn, mistake, message):
         mistake(dbn)
 
 
-def test_data_with_a_large_baseline_gets_a_warning():
-    with pytest.warns(RuntimeWarning, match="share 9.% of their power"):
-        train_dbn(2 + torch.rand(20, 8), torch.arange(20) % 2, (8, 4, 2))
+@pytest.mark.parametrize(
+    "shown",
+    [lambda x: 255 - x, lambda x: 0.8 - x / 400, lambda x: 90 + x / 2 + 12 * torch.rand(x.shape)],
+    ids=["dark on white", "dark on grey", "light on noisy grey"],
+)
+def test_digits_on_a_background_are_learnt_as_well_as_the_usual_ones(shown, tmp_path):
+    train, test = load_mnist()
+
+    def accuracy(shown):
+        images = [shown(torch.tensor(each.images).float()) for each in (train, test)]
+        save_dbn(tmp_path / "dbn", train_dbn(images[0], train.labels, (784, 60, 10)))
+        dbn = load_dbn(tmp_path / "dbn")
+        return np.mean(dbn.rates(dbn.encode(images[1]))[-1].argmax(1).numpy() == test.labels)
+
+    assert accuracy(shown) > accuracy(lambda x: x) - 0.04 > 0.75

@@ -1,5 +1,8 @@
 """Encoders, readouts and penalties, against Brian2 and against cases worked by hand."""
 
+import copy
+import io
+
 import brian2 as b2
 import numpy as np
 import pytest
@@ -141,3 +144,81 @@ def test_penalties_push_rates_into_their_range(regular):
     assert torch.autograd.grad(penalty, gain)[0].sign().tolist() == [-1, 0, 1]
     with pytest.raises(ValueError, match="as in 20"):
         bl.penalties.rate_target(out, "spikes", 20)
+
+
+def reloaded(spikes):
+    torch.save(spikes, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize(
+    "handled",
+    [
+        lambda x: x,
+        lambda x: x.to_dense()[:1].double(),
+        lambda x: torch.cat([x, x], 1).index_select(0, torch.tensor([1])),
+        lambda x: collate([(x[0], 1), (x[1], 2)])[0],
+        copy.deepcopy,
+        reloaded,
+    ],
+)
+def test_spikes_are_refused_by_a_group_with_another_step(handled):
+    source = b2.SpikeGeneratorGroup(3, [], [] * ms, dt=1 * ms)
+    net = b2.Network(source, spikes := b2.SpikeMonitor(source))
+    model, rates = bl.mirror(net, source, backend="torch"), torch.full((2, 3), 300.0)
+    x = handled(poisson(rates, 9 * ms, 1 * ms))
+    assert model(x)[spikes].count.tolist() == x.to_dense().sum(1).tolist()
+    assert type(model(x)[spikes].spikes) is torch.Tensor
+    for run in model, lambda x: bl.simulate(net, {source: x}, "numpy"):
+        with pytest.raises(ValueError, match="dt = 100. us, but it has dt = 1. ms"):
+            run(handled(poisson(rates, 9 * ms)))
+
+
+def recording(times, polarities=0):
+    found = np.zeros(len(times), [("x", "u1"), ("y", "u1"), ("p", "i1"), ("t", times.dtype)])
+    found["x"], found["t"], found["p"] = np.arange(len(times)), times, polarities
+    return found
+
+
+MICROSECONDS = np.arange(40) * 1500
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "complaint"),
+    [
+        (MICROSECONDS / 1e6, {"unit": b2.second}, "unit=second"),
+        ((MICROSECONDS / 1e3).astype("f2"), {"unit": ms}, "unit=ms"),
+        (MICROSECONDS // 1000, {"unit": ms}, "unit=ms"),
+        (MICROSECONDS + 1_700_000_000_000_000, {"start": "first"}, "own clock"),
+        (MICROSECONDS.astype("u4") + 400_000, {"start": 400 * ms}, "own clock"),
+    ],
+)
+def test_times_in_another_unit_or_on_another_clock_are_not_guessed_at(times, options, complaint):
+    def encode(times, **options):
+        return events([recording(times)], (40, 1, 2), 60 * ms, 1 * ms, crop=True, **options)
+
+    with pytest.raises(ValueError, match=complaint):
+        encode(times)
+    assert places(encode(times, **options)) == places(encode(MICROSECONDS))
+
+
+def test_narrow_times_fall_in_the_steps_of_their_exact_values():
+    times = np.random.default_rng(0).uniform(0, 1.2, 50).astype("f2")
+    spikes = events([(b2.Quantity(times, dim=ms.dim), np.arange(50))], 50)
+    steps = (times.astype(float) / 1e-4 + 1e-3).astype(int)
+    assert places(spikes) == sorted((0, step, k) for k, step in enumerate(steps))
+
+
+def test_polarities_may_be_minus_one_and_one():
+    signed, plain = (recording(MICROSECONDS[:2], each) for each in ([-1, 1], [0, 1]))
+    assert places(events([signed], (2, 1, 2))) == places(events([plain], (2, 1, 2)))
+
+
+def test_the_trainer_takes_a_sparse_dataset_as_it_is():
+    source, cells = b2.SpikeGeneratorGroup(2, [], [] * ms, dt=ms), b2.NeuronGroup(1, "v : 1", dt=ms)
+    (feed := b2.Synapses(source, cells, "w : 1", on_pre="v += w", dt=ms)).connect()
+    feed.w = 1
+    model = bl.mirror(b2.Network(source, cells, feed), source, [feed.w], backend="torch")
+    examples = [(events([each], 2, dt=1 * ms), len(each[0])) for each in CROWDED]
+    trainer = bl.Trainer(model, lambda model, x, count: (model(x)[cells].v[:, 0] - count).abs())
+    assert trainer.evaluate(examples)["loss"] == 0

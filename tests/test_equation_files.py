@@ -90,6 +90,11 @@ def test_constants_can_be_changed_or_made_individual(tmp_path):
         ("threshold", "treshold", "unknown entry 'treshold'"),
         ('"euler"', "euler", "line 7"),
         (": volt", "", "dv/dt"),
+        ('"euler"', '"eular"', "in 'method', there is no method 'eular'"),
+        ('"5*ms"', '"1e999*ms"', "in 'constants.tau'.*not a finite number"),
+        ('"5*ms"', "nan", "in 'constants.tau'"),
+        ('"euler"', '"euler"\nrefractory = "2"', "in 'refractory'.*no length of time"),
+        ('"euler"', '"euler"\nrefractory = "2 msec"', "in 'refractory', cannot read"),
     ],
 )
 def test_a_bad_file_gets_its_reason(tmp_path, old, new, message):
@@ -100,3 +105,22 @@ def test_a_bad_file_gets_its_reason(tmp_path, old, new, message):
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(FileNotFoundError, match="'izhikevich'"):
         bl.load_equations("izhikevitch")
+
+
+@pytest.mark.parametrize(
+    "period", ["2 ms", "2ms", "2e0*ms", "v > 1e9 mV or t - lastspike < 1.95 ms"]
+)
+def test_code_may_hold_quantities_as_people_write_them(tmp_path, period):
+    text = f"""
+    model = "v : volt"
+    threshold = "v > -1 mV and t > 0.05ms"
+    reset = "v += 0.5 mV"
+    refractory = "{period}"
+    [synapses.late]
+    on_pre = "v += 1e1 mV"
+    delay = "1.5 ms"
+    """
+    cells = (model := load(tmp_path, text)).group(1)
+    (loop := model.synapses(cells, cells)).connect()
+    b2.Network(cells, loop, spikes := b2.SpikeMonitor(cells)).run(3 * ms)
+    np.testing.assert_allclose([*spikes.t / ms, cells.v[0] / mV], [0.1, 2.1, 11])

@@ -136,7 +136,9 @@ def test_names_resolve_around_the_call_and_the_input_need_not_be_declared():
     [
         ({"currents": STEPS / pA}, DimensionMismatchError, "currents have the wrong units"),
         ({"traces": np.zeros((2, 60))}, DimensionMismatchError, "traces have the wrong units"),
-        ({"traces": np.zeros((60, 2)) * mV}, ValueError, "differ in shape"),
+        ({"traces": np.zeros((2, 61)) * mV}, ValueError, "differ in shape"),
+        ({"traces": np.zeros((60, 2)) * mV}, ValueError, "transpose them"),
+        ({"traces": np.zeros((60, 2)) * mV, "currents": STEPS.T}, ValueError, "transpose them"),
         ({"traces": np.full((2, 60), np.nan) * mV}, ValueError, "NaN"),
         ({"traces": np.zeros((0, 60)) * mV}, ValueError, "need shape"),
         ({"bounds": {}}, ValueError, "bounds must map"),
@@ -247,3 +249,13 @@ def test_the_example_fits_a_cell_better_than_a_short_search(tmp_path):
     held_out = {line.split()[0]: float(line.split()[4]) for line in lines[-3:-1]}
     assert held_out["gradients"] < held_out["evolution"]
     assert (tmp_path / "cell.png").stat().st_size
+
+
+def test_a_fit_that_ends_on_its_bounds_says_so():
+    namespace = {"C": 100 * pF, "E": -70 * mV}
+    traces = record_in_brian(leaky_cell(dict(namespace)), STEPS)
+    with pytest.warns(UserWarning, match="bounds, with g = 5. nS"):
+        fit = bl.fit_traces(
+            leaky_cell(namespace), STEPS[0], traces[0], {"g": (nS, 5 * nS)}, dt=SAMPLE, steps=30
+        )
+    assert fit.on_bounds == ["g"]

@@ -226,3 +226,20 @@ def test_model_that_brian_rejects_gets_its_error(fault):
         net.run(0.1 * ms, namespace={})
     assert ours.type is theirs.type
     assert type(first_cause(ours.value)) is type(first_cause(theirs.value))
+
+
+@pytest.mark.parametrize("head_start", [0.7, 1.25, 1.9, 2])
+def test_periodic_generator_that_gets_new_spikes_in_mid_period(head_start):
+    source = b2.SpikeGeneratorGroup(3, [0], [0.1] * ms, period=1 * ms)
+    net = b2.Network(source, b2.SpikeMonitor(source))
+    net.run(head_start * ms)
+    source.set_spikes([0, 1, 2], [0.1, 0.2, 0.8] * ms, period=1 * ms)
+    assert assert_matches_brian(net, 2 * ms, "torch") > 0
+
+
+def test_integers_that_float64_would_round_are_refused():
+    cells = b2.NeuronGroup(1, "n : integer", dtype={"n": np.int64})
+    cells.run_regularly("n += 1")
+    cells.variables["n"].set_value(2**60)
+    with pytest.raises(bl.UnsupportedError, match=r"beyond 2\*\*53"):
+        bl.mirror(b2.Network(cells))

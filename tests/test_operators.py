@@ -9,6 +9,7 @@ import torch
 from brian2 import ms
 
 import brainlearn as bl
+from brainlearn.model.divergence import FiniteCheck
 
 SMOOTH = [
     *(f"{name}(x)" for name in ["exp", "expm1", "exprel", "sin", "cos", "tan", "tanh", "arctan"]),
@@ -74,6 +75,7 @@ def test_vectors_agree_with_torch(dtype, compiler, flags, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", flags)
     assert_kernel_agrees(dtype, 20, 37)
 
+    monkeypatch.setattr(FiniteCheck, "__call__", lambda *args: None)  # these are meant to overflow
     x, y = arguments(dtype, 20, 37)
     x[0, : len(SPECIAL)] = torch.tensor(SPECIAL, dtype=dtype)
     edgy = [*STEPWISE, "exp(x)", "expm1(x)", "tanh(x)", "sin(x)", "exp(log(x))"]

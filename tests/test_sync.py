@@ -6,6 +6,7 @@ import itertools
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import brian2 as b2
@@ -229,27 +230,60 @@ def test_results_follow_the_objects_of_a_synced_copy_and_not_their_names():
         assert_close(model.value(group.drive), group.drive[:], 0)
 
 
-def test_restore_keeps_synced_values_or_says_that_it_did_not(tmp_path):
-    parts = layer()
-    parts.net.store()
-    parts.net.store(filename=tmp_path / "before")
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_snapshots_are_left_alone_and_restoring_one_says_what_it_undoes(in_a_file, tmp_path):
+    parts, where = layer(), {"filename": tmp_path / "snapshots" if in_a_file else None}
+    before = parts.feed.w[:].copy()
+    parts.net.store("before", **where)
     model = trained(parts)
     model.to_brian(parts.net)
+    parts.net.store("after", **where)
     run_in_brian(parts, input_spikes()[0])
-    parts.net.restore()
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        parts.net.restore("after", **where)
     assert np.array_equal(parts.feed.w[:], model.value(0)) and not parts.cells.v_[:].any()
     with pytest.warns(UserWarning, match="to_brian"):
-        parts.net.restore(filename=tmp_path / "before")
+        parts.net.restore("before", **where)
+    assert np.array_equal(parts.feed.w[:], before)
 
 
-def test_magic_restore_keeps_synced_values():
+def test_magic_restore_undoes_a_sync_and_says_so():
     cells = lif(3)
+    before = cells.drive[:].copy()
     b2.store()
     model = bl.mirror(b2.magic_network, train=[cells.drive], backend="torch")
     nudge(model)
     model.to_brian(b2.magic_network)
-    b2.restore()
-    assert np.array_equal(cells.drive[:], model.value(0))
+    with pytest.warns(UserWarning, match="drive"):
+        b2.restore()
+    assert np.array_equal(cells.drive[:], before)
+
+
+def test_restore_warns_of_delays_exactly_where_brian_restores_them():
+    parts = layer()
+    parts.net.store()
+    model = bl.mirror(parts.net, train=[parts.feed.delay], backend="torch")
+    nudge(model)
+    model.to_brian(parts.net)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        parts.net.restore()
+    undone = not np.array_equal(parts.feed.delay[:], model.value(0))
+    assert any("delay" in str(each.message) for each in caught) == undone
+
+
+def test_the_rest_of_a_namespace_stays_live_after_syncing():
+    constants = {"tau": 10 * ms, "drive": 2.0}
+    cell = b2.NeuronGroup(1, "dv/dt = (drive - v)/tau : 1", "exact", namespace=constants)
+    net = b2.Network(cell)
+    model = bl.mirror(net, train=["tau"], backend="torch")
+    for _ in range(2):
+        nudge(model)
+        model.to_brian(net)
+    constants["drive"] = 3.0
+    net.run(5 * ms, namespace={})
+    assert_close(cell.v[0], -3 * np.expm1(-5 * ms / model.value("tau")))
+    cell.namespace["drive"] = 4.0
+    assert constants == {"tau": 10 * ms, "drive": 4.0}
 
 
 def test_state_dict_loads_under_other_names_and_in_another_process():

@@ -9,6 +9,8 @@ import pytest
 import torch
 from brian2 import ms, mV, nS
 from oracles import assert_close
+from torch.nn.utils import parametrize, prune
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import brainlearn as bl
 from brainlearn.model.trainable import round_to_bits
@@ -163,6 +165,7 @@ def test_printing_shows_values_scales_and_bounds_with_units():
         ("g", {"bounds": (np.zeros(4) * nS, None)}, ValueError, "one number"),
         ("g", {"scale": -1 * nS}, ValueError, "must be positive"),
         ("g", {"mask": [True]}, ValueError, r"needs shape \(4,\)"),
+        ("g", {"sign": 1}, ValueError, "'keep' or None"),
         ("g", {"bits": 8}, ValueError, r"whole numbers \(m, f\)"),
         ("g", {"bits": (0, 4)}, ValueError, "m >= 1"),
         ("g", {"bits": (4, 0), "scale": 9 * nS, "bounds": (nS, 8 * nS)}, ValueError, "no value"),
@@ -173,3 +176,106 @@ def test_printing_shows_values_scales_and_bounds_with_units():
 def test_bad_options_are_named(name, options, error, message):
     with pytest.raises(error, match=message):
         mirror(cells()[0], {f"cells.{name}": bl.Trainable(**options)})
+
+
+@pytest.mark.parametrize("kind", OPTIONS)
+def test_averaging_weights_or_state_dicts_averages_the_values(kind):
+    model = mirror(cells(g=(1.1, 2.3, 3.7, 3.9))[0], {"cells.g": OPTIONS[kind]})
+    average = AveragedModel(model, use_buffers=True, multi_avg_fn=get_ema_multi_avg_fn(0.999))
+    for _ in range(300):
+        average.update_parameters(model)
+    assert_close(average.module.value(0), model.value(0), 1e-6)
+    expected = model.value(0)
+    model.load_state_dict({key: sum([value] * 3) / 3 for key, value in model.state_dict().items()})
+    assert_close(model.value(0), expected, 1e-6)
+
+
+class Doubled(torch.nn.Module):
+    def forward(self, raw):
+        return 2 * raw
+
+
+@pytest.mark.parametrize("way", ["pruned", "parametrized"])
+def test_values_stay_one_and_bounded_behind_torchs_hooks(way):
+    def hooked(g):
+        net, group = cells(g)
+        model = mirror(net, {"cells.g": bl.Trainable(bounds=(0 * nS, 5 * nS))})
+        if way == "pruned":
+            prune.l1_unstructured(model.trained[0], "raw", 0.25)
+        else:
+            parametrize.register_parametrization(model.trained[0], "raw", Doubled())
+        return net, group, model
+
+    net, group, model = hooked((1, 2, 3, 4))
+    shift(model, torch.tensor([0.1, -9, -0.3, 9]))
+    simulated = model(duration=0.1 * ms)[group].g[0]
+    model.to_brian(net)
+    assert_close(simulated, group.g_[:], 2e-7)
+    assert group.g[1] == 0 * nS and (group.g[:] == model.value(0)).all()
+    assert_close(group.g[3], 5 * nS, 1e-7)
+    other = hooked((0.1, 0.2, 0.3, 0.4))[2]
+    other.load_state_dict(model.state_dict())
+    assert_close(other.value(0), model.value(0), 2e-7)
+
+
+@pytest.mark.parametrize("wrap", [torch.Tensor.requires_grad_, torch.nn.Parameter])
+def test_a_lent_tensor_is_bounded_and_left_as_it_is(wrap):
+    model, lent = mirror(cells()[0], ["cells.g"]), wrap(torch.tensor([-1.0, 1, 1, 1]))
+    out = torch.func.functional_call(model, {"trained.0.raw": lent}, (), {"duration": 1 * ms})
+    assert (out["cells"].g[0] / model.trained[0].scale).tolist() == [0, 1, 1, 1]
+    out["cells"].v.sum().backward()
+    assert lent[0] == -1 and lent.grad.all()
+
+
+DECAY = "\ndg/dt = -g/ms : 1"
+BLOCK = "/(1 + exp(-v/(16*mV))/3)"
+
+
+@pytest.mark.parametrize(
+    ("term", "synapse", "start", "bounds"),
+    [
+        ("g*(-80*mV - v)" + DECAY, {"on_pre": "g += w"}, 0, (0, np.inf)),
+        ("-g*v" + BLOCK + DECAY, {"on_pre": "g += 3*w"}, 1, (0, np.inf)),
+        ("g*(v + 80*mV)" + DECAY, {"on_pre": "g += w"}, -1, (-np.inf, 0)),
+        ("-s*v\nds/dt = (g - s)/ms : 1" + DECAY, {"on_pre": "g += w"}, 1, (0, np.inf)),
+        ("-g*v" + DECAY, {"on_pre": "g += w", "on_post": "w += 0.1"}, 1, (0, np.inf)),
+        ("J\nJ : volt", {"model": "J_post = w*(v_pre - v_post) : volt (summed)"}, 1, (0, np.inf)),
+        (
+            "-g*v\ng : 1",
+            {"model": "g_post = w*s : 1 (summed)\nds/dt = -s/ms : 1 (clock-driven)"},
+            1,
+            (0, np.inf),
+        ),
+        ("0*mV", {"on_pre": "v += w*(-80*mV - v)"}, 0.1, (0, np.inf)),
+        ("-g*v" + DECAY, {"on_pre": "g += w"}, -1, (-np.inf, np.inf)),
+        ("g*mV" + DECAY, {"on_pre": "g += w"}, 1, (-np.inf, np.inf)),
+        ("J\nJ : volt", {"model": "J_post = w*v_pre : volt (summed)"}, 1, (-np.inf, np.inf)),
+        ("mV*exp(v/mV + g)" + DECAY, {"on_pre": "g += w"}, 0, (-np.inf, np.inf)),
+    ],
+)
+def test_what_acts_as_a_conductance_keeps_its_sign_in_any_unit(term, synapse, start, bounds):
+    term, _, others = term.partition("\n")
+    model = f"dv/dt = (-65*mV - v + {term})/(9*ms) : volt\n{others}"
+    group = b2.NeuronGroup(3, model, "rk2", threshold="v > -50*mV")
+    link = b2.Synapses(group, group, **synapse | {"model": "w : 1\n" + synapse.get("model", "")})
+    link.connect(j="(i + 1) % 3")
+    link.w = start
+    (value,) = mirror(b2.Network(group, link), [link.w]).trained
+    assert (value.low, value.high) == bounds
+
+
+def test_a_default_sign_gives_way_to_loaded_values():
+    state = mirror(cells(g=(-1, 2, 3, 4))[0], ["cells.g"]).state_dict()
+    (model := mirror(cells()[0], ["cells.g"])).load_state_dict(state)
+    assert_close(model.value(0) / nS, [-1, 2, 3, 4], 1e-12)
+
+
+def test_each_element_can_keep_its_sign():
+    group = b2.NeuronGroup(2, "dv/dt = -v/ms : volt", "euler", threshold="v > mV")
+    link = b2.Synapses(group, group, "w : volt", on_pre="v += w")
+    link.connect()
+    link.w = [1, 0, -2, 0] * mV
+    model = mirror(b2.Network(group, link), {link.w: bl.Trainable(sign="keep")})
+    for amount, signs in (9, [1, 1, 0, 0]), (-99, [0, 0, -1, -1]):
+        shift(model, amount)
+        assert np.sign(model.value(0) / mV).tolist() == signs

@@ -4,15 +4,16 @@ import ctypes
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
+from brainlearn.files import cache_folder, write_atomically
 
 INCLUDE = Path(__file__).parent / "include"
 HOW_TO_GET_A_COMPILER = (
@@ -25,15 +26,14 @@ _FLAGS = [
     *("-fno-math-errno", "-fno-trapping-math", "-fno-exceptions"),
     "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
 ]
+# What packagers, conda among them, export so that a build runs anywhere. A kernel runs only here.
+_PORTABLE = re.compile(r"-march=(nocona|core2|x86-64(-v2)?|armv8-a)|-mtune=.*")
+_OLDEST = {"__clang_major__": 7, "__GNUC__": 8}
 DIGEST_BYTES = 32
 
 
 class CompilerError(RuntimeError):
     """The C++ compiler is missing or does not work."""
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("BRAINLEARN_CACHE") or platformdirs.user_cache_dir("brainlearn"))
 
 
 def compiler_command() -> tuple[str, ...]:
@@ -42,7 +42,8 @@ def compiler_command() -> tuple[str, ...]:
     compiler = shlex.split(os.environ.get("CXX") or found)
     if shutil.which(compiler[0]) is None:
         raise CompilerError(f"no C++ compiler '{compiler[0]}' was found. {HOW_TO_GET_A_COMPILER}")
-    return (*compiler, *_FLAGS, *shlex.split(os.environ.get("CXXFLAGS", "")))
+    extra = shlex.split(os.environ.get("CXXFLAGS", ""))
+    return (*compiler, *_FLAGS, *(flag for flag in extra if not _PORTABLE.fullmatch(flag)))
 
 
 def _run(command: list[str], source: str) -> str:
@@ -59,7 +60,14 @@ def _run(command: list[str], source: str) -> str:
 def toolchain(command: tuple[str, ...]) -> str:
     """All else that decides a build. The predefined macros tell the compiler's version and CPU."""
     headers = [path.read_text() for path in sorted(INCLUDE.iterdir()) if "cuda" not in path.name]
-    return "\n".join([*command, _run([*command, "-E", "-dM", "-x", "c++", "-"], ""), *headers])
+    macros = _run([*command, "-E", "-dM", "-x", "c++", "-"], "")
+    version = next(filter(None, (re.search(rf"({name}) (\d+)", macros) for name in _OLDEST)), None)
+    if version is None or int(version[2]) < _OLDEST[version[1]]:
+        raise CompilerError(
+            f"the kernels need GCC 8 or Clang 7 at least, and '{command[0]}' is neither. "
+            f"{HOW_TO_GET_A_COMPILER}"
+        )
+    return "\n".join([*command, macros, *headers])
 
 
 def library(source: str, *flags: str) -> ctypes.CDLL:
@@ -67,14 +75,27 @@ def library(source: str, *flags: str) -> ctypes.CDLL:
     key = hashlib.sha256("\n".join([toolchain(compiler_command()), *flags, source]).encode())
     kept = cache_folder() / f"{key.hexdigest()[:40]}.so"
     with suppress(OSError):
-        if is_whole(kept.read_bytes()):
-            return ctypes.CDLL(str(kept))
+        if is_whole(content := kept.read_bytes()):
+            return _loaded(content[:-DIGEST_BYTES])
     with tempfile.TemporaryDirectory(prefix="brainlearn-") as folder:
         built = Path(folder) / kept.name
         _run([*command, "-I", str(INCLUDE), "-x", "c++", "-", "-o", str(built)], source)
-        with suppress(OSError):  # a cache that is read-only or full costs only time
-            keep(built.read_bytes(), kept)
-        return ctypes.CDLL(str(built))
+        content = built.read_bytes()
+    with suppress(OSError):  # a cache that is read-only or full costs only time
+        keep(content, kept)
+    return _loaded(content)
+
+
+@cache
+def _loaded(content: bytes) -> ctypes.CDLL:
+    """From memory, since a folder may be noexec or, on NFS, refuse to go while a file is mapped."""
+    with tempfile.TemporaryDirectory(prefix="brainlearn-") as folder, ExitStack() as stack:
+        path = Path(folder, "kernel.so")  # the loader tells libraries apart by their paths
+        if hasattr(os, "memfd_create"):
+            stack.callback(os.close, handle := os.memfd_create(path.name))
+            path.symlink_to(f"/proc/self/fd/{handle}")
+        path.write_bytes(content)
+        return ctypes.CDLL(str(path))
 
 
 def is_whole(content: bytes) -> bool:
@@ -84,7 +105,4 @@ def is_whole(content: bytes) -> bool:
 
 def keep(content: bytes, path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        draft.write_bytes(content + hashlib.sha256(content).digest())
-        draft.replace(path)  # atomic, so other processes see all of it or nothing
+    write_atomically(path, content + hashlib.sha256(content).digest())

@@ -6,10 +6,10 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
+from brainlearn import host
 from brainlearn.backends.build import compiler_command, library, toolchain
 from brainlearn.backends.call import not_spikes
 from brainlearn.backends.cpp_source import cpp_source
@@ -65,7 +65,7 @@ class Cpu:
             contraction = f"-ffp-contract={'off' if exact else 'fast'}"
             return partial(_launch, library(cpp_source(kernel, names, self._real), contraction).run)
 
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(host.usable_cores()) as pool:
             return list(pool.map(build, *zip(*kernels, strict=True)))
 
     def divide(self, trials: int, state_bytes: int, has_products: bool) -> tuple[int, int]:
@@ -94,11 +94,11 @@ class Cpu:
             values, places = values.contiguous(), spikes._indices().contiguous()
             if len(places) != 3:
                 return self._packed(spikes.to_dense())
-            flags = torch.zeros(shape, dtype=torch.int64)
+            flags = spikes._indices().new_zeros(shape)
             function, workers, tail = packer.pack_sparse, 1, [0, 0, places.data_ptr(), len(values)]
         else:
             values = values if values.stride(2) == 1 else values.contiguous()
-            flags = torch.empty(shape, dtype=torch.int64)
+            flags = values.new_empty(shape, dtype=torch.int64)
             function = packer.pack_bytes if as_bytes else packer.pack_reals
             workers, tail = torch.get_num_threads(), [*values.stride()[:2], 0, 0]
         fields = np.array(
@@ -108,4 +108,4 @@ class Cpu:
         return flags, int(fields[2])
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return host.free_bytes()

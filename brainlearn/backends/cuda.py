@@ -16,6 +16,7 @@ from brainlearn.backends.cuda_source import Source, cuda_source
 from brainlearn.backends.cuda_stages import ROW_OF_TICK, Bridge, in_stages
 from brainlearn.backends.launch import Job, Launch
 from brainlearn.backends.render import Names, flag_words
+from brainlearn.host import usable_cores
 from brainlearn.program.loops import Product
 from brainlearn.program.plan import Kernel, Plan
 
@@ -88,7 +89,7 @@ class Cuda:
 
     def compile(self, kernels: list[tuple[Kernel, Names]]) -> list[Launch]:
         plan = Plan(kernels[0][0], None, frozenset())
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             built = [self._build(plan, kernel, pool) for kernel, _ in kernels]
         return [finish() for finish in built]
 

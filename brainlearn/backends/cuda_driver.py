@@ -14,11 +14,11 @@ from brainlearn.backends.build import (
     DIGEST_BYTES,
     INCLUDE,
     CompilerError,
-    cache_folder,
     is_whole,
     keep,
 )
 from brainlearn.backends.cuda_source import Limits, Source
+from brainlearn.files import cache_folder
 
 # Takes the number of blocks, and the bytes of the kernel's one parameter.
 Function = Callable[[int, np.ndarray], None]

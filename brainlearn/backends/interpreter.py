@@ -1,12 +1,15 @@
 """Run a Program step by step with torch operations. Autograd gives its gradients."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from brainlearn import host
 from brainlearn.backends.call import Call, Outcome, not_spikes
+from brainlearn.backends.memory import refuse_if_too_large
 from brainlearn.program.densify import fixed_weight
 from brainlearn.program.evaluate import Evaluator, start_of
 from brainlearn.program.expr import TRUE, Array, DType, Expr, Role, Varies
@@ -26,6 +29,8 @@ class Interpreter:
         self._program = program
 
     def run(self, call: Call) -> Outcome:
+        if call.device.type == "cpu":  # elsewhere torch's own error comes in good time
+            refuse_if_too_large(self._needs(call), host.free_bytes)
         run = _Run(self._program, call)
         steps = [_Step(operation, run) for operation in self._program.operations]
         for run.tick in range(len(call.schedule)):
@@ -34,6 +39,23 @@ class Interpreter:
                     step()
         final = {name: value.expand(call.trials, -1) for name, value in run.state.items()}
         return Outcome(final, {array.name: partial(run.record, array) for array in run.rows})
+
+    def _needs(self, call: Call) -> dict[str, int]:
+        """Without what autograd keeps. A record is held row by row, and then stacked."""
+
+        def size(arrays: Iterable[Array]) -> int:
+            return call.trials * sum(
+                len(array)
+                * (len(call.schedule.steps[array.clock]) if array.clock else 1)
+                * call.real.itemsize
+                for array in arrays
+                if array.dtype is not DType.EVENT
+            )
+
+        return {
+            "the state": 2 * size(self._program.state),
+            "results": 2 * size(self._program.records),
+        }
 
 
 class _Run:

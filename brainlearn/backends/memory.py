@@ -47,9 +47,9 @@ class TapePool:
         try:
             buffer = self._spare.pop()
         except IndexError:
-            buffer = torch.empty(0, dtype=torch.uint8)
+            buffer = torch.empty(0, dtype=torch.uint8, device=device)
         if not size <= len(buffer) <= 4 * size:
-            buffer = torch.empty(size, dtype=torch.uint8)
+            buffer = buffer.new_empty(size)
         lease = buffer[:size].numpy()
         weakref.finalize(lease, self._spare.__setitem__, slice(None), [buffer])
         return torch.from_numpy(lease)

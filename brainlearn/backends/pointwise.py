@@ -11,6 +11,7 @@ from brainlearn.backends.build import CompilerError
 from brainlearn.backends.cpu import Cpu
 from brainlearn.backends.launch import Job, Launch
 from brainlearn.backends.render import Names
+from brainlearn.host import on_host
 from brainlearn.program.evaluate import Evaluator
 from brainlearn.program.expr import ELEMENT, TRUE, Array, DType, Expr, Role
 from brainlearn.program.loops import Loop
@@ -37,6 +38,7 @@ class Pointwise:
         self._roots: dict[tuple[Array, ...], Expr] = {}
         self._kernels: dict[Expr, tuple[Launch, list[Array]] | None] = {}
 
+    @on_host()
     def __call__(self, **arguments: Tensor) -> Tensor:
         """The arguments broadcast."""
         shape = np.broadcast_shapes(*(each.shape for each in arguments.values()))

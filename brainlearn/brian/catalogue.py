@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from brian2 import PoissonGroup, Subgroup, TimedArray
+from brian2 import PoissonGroup, Subgroup, Synapses, TimedArray
 from brian2.core.functions import DEFAULT_CONSTANTS
 from brian2.core.namespace import DEFAULT_UNITS
 from brian2.core.variables import ArrayVariable, Constant, VariableView
@@ -126,6 +126,13 @@ class Catalogue:
         """The pathway whose delays are ``array``, or None."""
         owner = self.objects.get(array.removesuffix(".delay"))
         return owner if isinstance(owner, SynapticPathway) else None
+
+    def sources_of(self, array: str) -> np.ndarray | None:
+        """The presynaptic neuron of each value, if an array has one for each synapse."""
+        owner = self.objects.get(array.partition(".")[0])
+        if not isinstance(owner, Synapses) or len(self.values[array]) != len(owner):
+            return None
+        return self.values[self.name_of(owner.variables["_synaptic_pre"])]
 
     def index(self, name: str, variables: Mapping[str, Any], indices: Mapping[str, str]) -> Expr:
         """The position at which the running element finds variable ``name``."""

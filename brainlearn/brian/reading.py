@@ -10,7 +10,9 @@ from brian2.groups.group import CodeRunner, Group
 
 from brainlearn.brian.blocks import Refusals, objects_of, read_blocks
 from brainlearn.brian.catalogue import Catalogue, declared_variables, kind_of
+from brainlearn.brian.rates import rates_of
 from brainlearn.brian.templates import Choices, Translator, train_array
+from brainlearn.host import on_host
 from brainlearn.program.expr import Expr
 from brainlearn.program.program import Input, InputKind, Member, Program, Selection
 from brainlearn.program.upstroke import bypass_upstrokes
@@ -72,6 +74,7 @@ class Reading:
             raise ValueError(f"'{selection.name}' cannot be an input: trials share their delays")
         return Input(InputKind.VARIABLE, selection, None, (selection.stop - selection.start,))
 
+    @on_host()
     def program(self, inputs: Sequence[Input] = (), choices: Choices | None = None) -> Program:
         catalogue = self.catalogue
         spiking = [each for each in inputs if each.kind is InputKind.SPIKES]
@@ -91,6 +94,7 @@ class Reading:
             for obj in self.objects
             if obj.name in translator.monitors or _has_own_variables(obj)
         }
+        equations = {k: v for each in self.blocks for k, v in rates_of(each, catalogue).items()}
         program = Program(
             operations=tuple(operations),
             clocks=tuple(catalogue.clocks.values()),
@@ -102,6 +106,7 @@ class Reading:
             spike_trains=tuple(translator.spike_trains),
             tallies=frozenset(translator.tallies),
             noise_streams=translator.noise_streams,
+            equations=equations,
         )
         return bypass_upstrokes(program) if choices.bypass_upstroke else program
 

@@ -26,7 +26,7 @@ def check_simulator(name: str) -> None:
     if name not in SIMULATORS:
         raise ValueError(f"the simulator must be one of {SIMULATORS}, not {name!r}")
     if not hasattr(os, "fork"):
-        raise RuntimeError("simulators run in a forked process, so use Linux, macOS or WSL")
+        raise RuntimeError("simulators run in a forked process, so use Linux or WSL")
     if name == "cuda_standalone":
         simulators_cuda_tools.check_available()
     if name != "numpy":

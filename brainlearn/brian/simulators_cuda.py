@@ -4,7 +4,6 @@ A process takes about a second to reach the GPU and cannot fork afterwards. So b
 program puts back whatever the last one changed.
 """
 
-import os
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -129,7 +128,7 @@ def _build(setup: Setup, folder: Path) -> None:
     (folder / "brainlearn_files.h").write_text(CPP_SUPPORT + _CUDA_SUPPORT)
     device.build(str(folder), compile=False, run=False)
     mends.mend_sources(net, folder)
-    make("cuda_standalone", folder, [f"-j{os.cpu_count()}"])
+    make("cuda_standalone", folder, ["-j"])
 
 
 def _repeats(synapses: Synapses) -> bool:

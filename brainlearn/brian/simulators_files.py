@@ -5,6 +5,7 @@ bytes (int64), its bytes, and padding to a multiple of eight.
 """
 
 import mmap
+import os
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+
+from brainlearn.files import cache_folder
 
 _LENGTH = struct.Struct("=q")
 
@@ -72,11 +75,15 @@ template <class T, class Table> static void write_table(FILE* file, Table& table
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="brainlearn-") as folder:
+    """A folder in which a simulator can be built and run."""
+    parent = Path(tempfile.gettempdir())
+    if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
+        (parent := cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="brainlearn-", dir=parent) as folder:
         try:
             yield Path(folder)
         except OSError as error:
-            error.add_note(f"A run keeps its files in {tempfile.gettempdir()}; TMPDIR moves them.")
+            error.add_note(f"A run keeps its files in {parent}; TMPDIR moves them.")
             raise
 
 
@@ -89,12 +96,16 @@ def _contents(path: Path) -> bytes | mmap.mmap:
     # A mapping holds a file descriptor, and a process has few of those.
     if path.stat().st_size < 2**24:
         return path.read_bytes()
-    with path.open("rb") as file:
+    # It leaves its folder first, since NFS keeps a mapped file there, and so the folder too.
+    with (
+        tempfile.NamedTemporaryFile(dir=path.parent.parent) as place,
+        path.replace(place.name).open("rb") as file,
+    ):
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 class Recording:
-    """Every trial's arrays, read as they are needed. The files may be deleted once it is made."""
+    """Every trial's arrays, read as they are needed. It takes the files for its own."""
 
     def __init__(self, paths: Sequence[Path], dtypes: Mapping[str, np.dtype]) -> None:
         self.dtypes = dict(dtypes)

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NoReturn
 
+import torch
+
 
 def run_forked(tasks: Sequence[Callable[[], None]], detach: bool = True) -> None:
     """Run the tasks at once, each in a process of its own, and raise what the first one raises.
@@ -60,6 +62,7 @@ def _work(task: Callable[[], None], errors: IO[bytes], lifeline: Sequence[int] |
             os.setpgid(0, 0)
             os.close(lifeline[1])
             threading.Thread(target=_end_with_parent, args=lifeline[:1], daemon=True).start()
+        torch.set_num_threads(1)  # it would wait for ever for threads that a fork does not copy
         task()
         _flush()
         status = 0

@@ -12,6 +12,7 @@ from brian2.synapses.synapses import SynapticPathway
 
 from brainlearn.brian.delays import queued_events
 from brainlearn.errors import UnsupportedError
+from brainlearn.host import usable_cores
 
 
 def move_to_device(net: Network, name: str) -> dict[Any, np.ndarray]:
@@ -66,7 +67,8 @@ def waiting_synapses(net: Network) -> dict[str, list[np.ndarray]]:
 def make(simulator: str, folder: Path, *attempts: list[str]) -> None:
     """Run Brian2's makefile with each list of options, until one of them builds."""
     command = shlex.split(prefs.devices.cpp_standalone.make_cmd_unix)
-    for options in attempts:
+    for given in attempts:
+        options = [f"-j{usable_cores()}" if option == "-j" else option for option in given]
         built = subprocess.run([*command, *options], cwd=folder, capture_output=True, text=True)
         if built.returncode == 0:
             return

@@ -85,6 +85,8 @@ class Execution:
         if name in self.temporaries:
             return self.temporaries[name]
         value = self._catalogue.value(self._block, name)
+        if value.op == "load" and _is_too_long(self._catalogue.values.get(value.array.name)):
+            raise UnsupportedError(f"'{name}' holds integers beyond 2**53, which would be rounded")
         if self._writers.get(value, name) == name:
             return self._current.get(value, value)
         through = self._block.indices[name]
@@ -171,6 +173,12 @@ class Execution:
         ):
             return finite_gate(self._event, value, otherwise)
         return apply("gate" if smooth else "where", self._event, value, otherwise)
+
+
+def _is_too_long(values: np.ndarray | None) -> bool:
+    if values is None or values.dtype not in (np.int64, np.uint64):
+        return False
+    return bool(((values > 2**53) | (values < -(2**53))).any())
 
 
 def _is_unique(block: Block, index: str) -> bool:

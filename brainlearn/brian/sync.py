@@ -1,13 +1,13 @@
 """Write trained values into a network: all of them, or none."""
 
 import warnings
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from brian2 import Network, TimedArray
+from brian2 import TimedArray
 from brian2.core.functions import Function
-from brian2.core.magic import MagicNetwork
 from brian2.core.variables import ArrayVariable
 from brian2.parsing.rendering import NumpyNodeRenderer
 from brian2.utils.stringtools import get_identifiers
@@ -43,63 +43,61 @@ def write_values(network: Counterpart, entries: Sequence[tuple[Selection, np.nda
         value = shared.setdefault(id(constant), constant.for_brian(staged[name]))
         external = catalogue.externals[name]
         for holder in (external.holder, catalogue.objects.get(external.group, external.holder)):
-            # Groups share the user's own dictionary, which must stay as it is.
             for each in (holder, *vars(holder).get("_pathways", ())):
-                each.namespace = {**(each.namespace or {}), external.name: value}
+                hide_entries(each, {external.name: value})
     for name, part in parts:
         catalogue.variables[name].get_value()[part] = staged[name][part]
-        _update_snapshots(catalogue, name, part, network.reading.now)
     for name in staged.keys() - constants.keys():
-        owner, _, variable = name.partition(".")
-        _RestoreWatch.on(catalogue.objects[owner]).synced[variable] = staged[name]
+        owner = catalogue.objects[name.partition(".")[0]]
+        # Which of the two restores a pathway's delays depends on Brian2's version.
+        for each in {owner, catalogue.objects[getattr(owner, "synapses", owner).name]}:
+            _RestoreWatch.on(each).remember(name, catalogue.variables[name])
+
+
+class _Overlay(ChainMap[str, Any]):
+    """Synced constants in front of the user's own namespace, which keeps all its other entries."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.maps[name not in self.maps[0]][name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self.maps[name not in self.maps[0]][name]
+
+
+def hide_entries(obj: Any, constants: Mapping[str, Any]) -> None:
+    """Give an object its own values of some constants. Others may share its dictionary."""
+    if not isinstance(obj.namespace, _Overlay):
+        obj.namespace = _Overlay({}, {} if obj.namespace is None else obj.namespace)
+    obj.namespace = _Overlay({**obj.namespace.maps[0], **constants}, obj.namespace.maps[1])
 
 
 class _RestoreWatch:
-    """Warns if a snapshot that is out of reach, as one in a file is, undoes an object's sync."""
+    """Warns when a snapshot undoes an object's sync."""
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
-        self.synced: dict[str, np.ndarray] = {}
+        self._synced: dict[str, tuple[ArrayVariable, np.ndarray]] = {}
 
     @classmethod
     def on(cls, owner: Any) -> "_RestoreWatch":
         return vars(owner).setdefault("_restore_from_full_state", cls(owner))
 
+    def remember(self, name: str, variable: ArrayVariable) -> None:
+        self._synced[name] = variable, np.array(variable.get_value())
+
     def _intact(self) -> set[str]:
-        now = {name: self._owner.variables[name].get_value() for name in self.synced}
-        return {name for name in now if np.array_equal(now[name], self.synced[name])}
+        pairs = self._synced.items()
+        return {name for name, (now, then) in pairs if np.array_equal(now.get_value(), then)}
 
     def __call__(self, state: Any) -> None:
         before = self._intact()
         type(self._owner)._restore_from_full_state(self._owner, state)
         if undone := sorted(before - self._intact()):
             warnings.warn(
-                f"restore has replaced the trained {undone} of '{self._owner.name}' with values "
-                "from before they were synced. Call model.to_brian(net) again.",
-                stacklevel=4,
+                f"restore has replaced the trained {undone} with other values. To keep them, call "
+                "model.to_brian(net) again, and store() after it.",
+                stacklevel=3,
             )
-
-
-def _update_snapshots(catalogue: Catalogue, name: str, part: slice, now: float) -> None:
-    """Put the new values into what ``store`` has kept, so that ``restore`` does not undo them."""
-    variable, owner = catalogue.variables[name], catalogue.objects[name.partition(".")[0]]
-    for reference in list(Network.__instances__()):
-        net = reference()
-        for label, state in getattr(net, "_stored_state", {}).items():
-            ours = owner._network == net.id if isinstance(net, MagicNetwork) else False
-            if not (ours or any(obj is owner for obj in net.sorted_objects)):
-                continue
-            kept = state.get(owner.name, {}).get(variable.name, [None])[0]
-            if np.shape(kept) != catalogue.values[name].shape:
-                continue
-            if name in catalogue.written and state["0_t"] > now:
-                warnings.warn(
-                    f"restoring '{label}' will bring back '{name}' as it was at "
-                    f"{state['0_t']:g} s in a run from before training",
-                    stacklevel=4,
-                )
-            else:
-                kept[part] = variable.get_value()[part]
 
 
 def _refuse_nan(network: Counterpart, staged: dict[str, np.ndarray]) -> None:

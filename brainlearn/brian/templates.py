@@ -205,7 +205,11 @@ class Translator:
     def _generator(self, block: Block) -> list[Operation]:
         group = block.runner
         if group.name not in self._choices.spike_inputs:
-            self.spike_trains.append(spike_train_of(group))
+            train, step = (
+                spike_train_of(group),
+                self._catalogue.clock(group.clock).first_step_from(self._now),
+            )
+            self.spike_trains.append(replace(train, overdue=(step, _overdue(group, train, step))))
         events = self._catalogue.array_of(group.variables["_spikespace"])
         return self._emit(group, events, train_array(group))
 
@@ -289,3 +293,19 @@ def spike_train_of(group: Any) -> SpikeTrain:
     if period_steps and abs(period_steps * dt - period) > period * np.finfo(float).eps:
         raise NotImplementedError(f"the period of '{group.name}' is no whole number of steps")
     return SpikeTrain(train_array(group), steps, neurons, period_steps)
+
+
+def _overdue(group: Any, train: SpikeTrain, step: int) -> np.ndarray:
+    """The neurons that Brian2 makes up for when a periodic generator starts in mid-period."""
+    if not train.period:
+        return train.neurons[:0]
+    phase, done = step % train.period, int(group.variables["_lastindex"].get_value().item())
+    done = int((train.steps < step).sum()) if group._spikes_changed else done
+    done = 0 if done and train.steps[done - 1] >= phase else done
+    due = train.neurons[done:][train.steps[done:] <= phase]
+    if len(np.unique(due)) < len(due):
+        raise UnsupportedError(
+            "it starts in mid-period, and Brian2 would emit several earlier spikes of one neuron "
+            "in a single step. Set its spikes at a multiple of its period."
+        )
+    return train.neurons[done:][train.steps[done:] < phase]

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from brian2 import Network, SpikeGeneratorGroup
 from torch import Tensor
 
@@ -19,6 +21,7 @@ from brainlearn.comparison.differences import (
     same_shape,
     shared_variables,
 )
+from brainlearn.comparison.drift import check_rounding
 from brainlearn.comparison.mirror_side import (
     event_sources,
     present_values,
@@ -48,12 +51,13 @@ def compare(
     trials: int | None = None,
     seed: Any = 0,
     namespace: Mapping[str, Any] | None = None,
-    tolerance: float = 1e-6,
+    tolerance: float | None = None,
 ) -> Comparison:
     """Run a mirror and a network as they are, in float64, on the same input and noise.
 
     Every group's spikes are compared, monitored or not, as are the monitors' records and the final
     values. Neither side is changed, and nothing is synced: call ``model.to_brian(net)`` first.
+    A float32 model also runs as it is, and must not drift from its float64 copy.
 
     Parameters
     ----------
@@ -65,7 +69,8 @@ def compare(
         Where names resolve, as in ``run``. By default, around this call. A name that is not there
         means what it did when the network was mirrored.
     tolerance
-        How far a value may differ, as a fraction of its variable's largest magnitude.
+        How far a value may differ, as a fraction of its variable's largest magnitude. By default
+        1e-6, or 1e-3 if Brian2 holds a changing variable in float32.
     """
     simulators = [*dict.fromkeys([simulators] if isinstance(simulators, str) else simulators)]
     if not isinstance(model, Mirror):
@@ -74,7 +79,7 @@ def compare(
         raise ValueError("name at least one simulator")
     for simulator in simulators:
         check_simulator(simulator)
-    if not 0 <= tolerance < 1:
+    if tolerance is not None and not 0 <= tolerance < 1:
         raise ValueError(f"tolerance is a fraction from 0 to 1, not {tolerance}")
     program, seed = model.program, 0 if seed is None else seed
     schedule, keys = plan_run(
@@ -90,7 +95,15 @@ def compare(
     clocks = tuple(reading.catalogue.clocks.values())
     their_schedule = replace(schedule, clocks=clocks, start=reading.now)
 
-    ours = run_mirror(model, tensors, schedule, keys, own_events)
+    if tolerance is None:
+        written = (reading.catalogue.variables[name] for name in reading.catalogue.written)
+        tolerance = 1e-3 if any(each.dtype == np.float32 for each in written) else 1e-6
+
+    run = partial(run_mirror, model, tensors, schedule, keys, own_events)
+    ours = run(program, torch.float64)
+    rounding = (
+        check_rounding(program, ours, own_events, run) if model.dtype is torch.float32 else None
+    )
     ours.aliases = {theirs: own for own, theirs in names.items()}
     results, verdicts = {MIRROR: ours}, {}
     distances: dict[Any, Any] = {}
@@ -123,7 +136,7 @@ def compare(
         )
     differences = [*network.differences, *_differing_values(model, network)]
     return Comparison(
-        verdicts, results, differences, unmatched + misfits, tolerance, seed, their_events
+        verdicts, results, differences, unmatched + misfits, tolerance, seed, their_events, rounding
     )
 
 

@@ -13,7 +13,7 @@ from brainlearn.program.program import Member
 _BLOCK_VALUES = 2**22
 
 
-def _blocks(trials: int, size: int) -> Iterator[range]:
+def in_blocks(trials: int, size: int) -> Iterator[range]:
     step = max(_BLOCK_VALUES // max(size, 1), 1)
     return (range(first, min(first + step, trials)) for first in range(0, trials, step))
 
@@ -94,7 +94,7 @@ def compare_variable(
     samples = _samples(ours, own)
 
     def blocks() -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray]]:
-        for trials in _blocks(ours.trials, samples * len(own)):
+        for trials in in_blocks(ours.trials, samples * len(own)):
             shape = len(trials), samples, len(own)
             a = ours.block(own, trials).reshape(shape).astype(float)
             b = theirs.block(their, trials).reshape(shape).astype(float)

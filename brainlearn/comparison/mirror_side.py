@@ -1,4 +1,4 @@
-"""Run a mirror for a comparison: in float64, a few trials at a time, with every event recorded."""
+"""Run a mirror for a comparison: a few trials at a time, with every event recorded."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from torch import Tensor
 from brainlearn.brian.simulators_files import Recording, scratch_folder, write_arrays
 from brainlearn.brian.simulators_results import watcher
 from brainlearn.comparison.recorded import RecordedResult
+from brainlearn.host import on_host
 from brainlearn.model.module import Mirror
 from brainlearn.model.results import Result
 from brainlearn.program.clocks import Schedule
@@ -44,10 +45,12 @@ def present_values(model: Mirror) -> dict[str, np.ndarray]:
     return values
 
 
-def _probed(model: Mirror, probes: Sequence[tuple[Operation, Member, Expr]], after: bool) -> Mirror:
-    """A float64 twin that shares the parameters, and records a value beside some operations."""
+def _probed(
+    program: Program, probes: Sequence[tuple[Operation, Member, Expr]], after: bool
+) -> Program:
+    """The program, recording a value beside some operations."""
     operations = []
-    for operation in model.program.operations:
+    for operation in program.operations:
         extra = [
             Operation(member.name, member.size, (Store(load.array, ELEMENT, value),), beside.when)
             for beside, member, value in probes
@@ -55,8 +58,8 @@ def _probed(model: Mirror, probes: Sequence[tuple[Operation, Member, Expr]], aft
             if beside is operation
         ]
         operations += [operation, *extra] if after else [*extra, operation]
-    members = model.program.members | {member.name: member for _, member, _ in probes}
-    return model.in_float64(replace(model.program, operations=tuple(operations), members=members))
+    members = program.members | {member.name: member for _, member, _ in probes}
+    return replace(program, operations=tuple(operations), members=members)
 
 
 def _some_trials(tensors: Sequence[Tensor], trials: range, device: torch.device) -> list[Tensor]:
@@ -78,6 +81,7 @@ def _cut(tensor: Tensor, trials: range) -> Tensor:
     )
 
 
+@on_host()
 @torch.no_grad()
 def run_mirror(
     model: Mirror,
@@ -85,13 +89,16 @@ def run_mirror(
     schedule: Schedule,
     keys: np.ndarray,
     watched: Mapping[str, tuple[str, str]],
+    program: Program,
+    dtype: torch.dtype,
 ) -> RecordedResult:
-    started, program, sources = time.perf_counter(), model.program, event_sources(model.program)
+    """Run ``program``, which is the model's or a variant of it, on the model's parameters."""
+    started, sources = time.perf_counter(), event_sources(program)
     probes = [
         (sources[key], watcher(name, program.members[key[0]]), sources[key].stores[0].target)
         for name, key in watched.items()
     ]
-    twin = _probed(model, probes, after=True)
+    twin = model.variant(_probed(program, probes, after=True), dtype)
     size = sum(len(array) for array in twin.program.state)
     for array in twin.program.records:  # kernels keep events as bits, and few of those are set
         packed = array.dtype is DType.EVENT and twin.backend != "torch"
@@ -143,6 +150,7 @@ def _columns(out: Result, state: set[str]) -> Iterator[tuple[str, Sequence[np.nd
                 yield load.array.name, [*np.broadcast_to(values, (out.trials, *values.shape[1:]))]
 
 
+@on_host()
 @torch.no_grad()
 def threshold_distance(
     model: Mirror,
@@ -162,7 +170,9 @@ def threshold_distance(
     array = Array("brainlearn_distance.value", group.size, DType.REAL, Role.SERIES, group.clock)
     variables = {"value": array.at(ELEMENT)}
     probe = Member("brainlearn_distance", "StateMonitor", group.size, group.clock, variables, True)
-    twin = _probed(model, [(operation, probe, distance)], after=False)
+    twin = model.variant(
+        _probed(model.program, [(operation, probe, distance)], False), torch.float64
+    )
     times = schedule.times(group.clock)
     step = int(np.abs(times - moment).argmin())
     end = times[step + 1] if step + 1 < len(times) else schedule.start + schedule.duration

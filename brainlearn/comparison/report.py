@@ -85,6 +85,18 @@ class Verdict:
     first_spike_divergence: Divergence | None
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """A float32 model against its float64 copy.
+
+    ``moved_spikes`` are those that only one of them has. ``drifts`` says what differs by more than
+    rounding and a few moved spikes explain.
+    """
+
+    moved_spikes: int
+    drifts: list[str]
+
+
 def earliest(divergences: Iterable[Divergence | None]) -> Divergence | None:
     found = [each for each in divergences if each is not None]
     return min(found, key=lambda each: (round(each.time, 9), not each.is_event), default=None)
@@ -104,6 +116,8 @@ class Comparison:
         How the network differed from the model before the run, in structure or values.
     unmatched
         The groups and variables that one side lacks or has in another shape.
+    rounding
+        How the model fares in float32, or None if it is a float64 one.
     """
 
     verdicts: dict[str, Verdict]
@@ -114,6 +128,7 @@ class Comparison:
     seed: Any
     # The extra monitors, each with the (group, event) that it watches.
     watched: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    rounding: Rounding | None = None
 
     @property
     def spikes_compared(self) -> int:
@@ -139,10 +154,14 @@ class Comparison:
         return earliest(verdict.first_spike_divergence for verdict in self.verdicts.values())
 
     @property
+    def drifts(self) -> list[str]:
+        return self.rounding.drifts if self.rounding else []
+
+    @property
     def matches(self) -> bool:
-        """The same spikes, and other values within ``tolerance`` of each variable's scale."""
+        """The same spikes, values within ``tolerance`` of each variable's scale, and no drift."""
         compared = bool(self.spikes_compared or self.values_compared)
-        return compared and self.first_divergence is None and not self.unmatched
+        return compared and self.first_divergence is None and not (self.unmatched or self.drifts)
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -158,6 +177,8 @@ class Comparison:
         if self.first_divergence is not None or self.unmatched:
             spikes = f"{self.spike_mismatches:,} of {self.spikes_compared:,} spikes differ"
             return f"MISMATCH in {run}: {spikes}"
+        if self.drifts:
+            return f"MISMATCH in {run}: the model agrees with Brian2 in float64, but not in float32"
         if self.spikes_compared:
             return f"Match in {run}: all {self.spikes_compared:,} spikes are the same"
         if not self.values_compared:
@@ -180,8 +201,12 @@ class Comparison:
         if first is not None:
             later = f"\nFirst differing spike: {spike}" if spike and not first.is_event else ""
             sections.append(f"First divergence: {first}{later}")
+        if self.rounding and self.rounding.moved_spikes and not self.drifts:
+            moved = f"{self.rounding.moved_spikes:,} spikes differ from those in float64"
+            sections.append(f"In float32, {moved}, which rounding explains.")
         lists = {"The model and the network differ:": self.differences}
         lists["These could not be compared:"] = self.unmatched
+        lists["In float32 the model drifts, so mirror it with dtype=torch.float64:"] = self.drifts
         sections += ["\n- ".join([title, *lines]) for title, lines in lists.items() if lines]
         return "\n\n".join(sections)
 
@@ -203,6 +228,7 @@ class Comparison:
             "first_divergence": first and asdict(first),
             "differences": self.differences,
             "unmatched": self.unmatched,
+            "rounding": self.rounding and asdict(self.rounding),
             "seconds": self.seconds,
             "simulators": {name: asdict(verdict) for name, verdict in self.verdicts.items()},
         }

@@ -17,6 +17,7 @@ from brainlearn.brian.simulators import check_simulator, run_batch
 from brainlearn.brian.simulators_results import changing_arrays, members_of, noise_streams
 from brainlearn.brian.simulators_setup import Batch, Spikes
 from brainlearn.comparison.recorded import RecordedResult
+from brainlearn.host import on_host, usable_cores
 from brainlearn.model.inputs import batch_size, check_tensors, noise_keys, schedule_of
 from brainlearn.program.clocks import Clock, Schedule
 from brainlearn.program.program import Input, InputKind
@@ -84,6 +85,7 @@ def plan_run(
     return schedule_of(inputs, clocks, tensors, start, duration), keys
 
 
+@on_host()
 def run_simulator(
     net: Network,
     reading: Reading,
@@ -103,9 +105,8 @@ def run_simulator(
     values = [(given, _as_arrays(given, tensor, reading, schedule)) for given, tensor in inputs]
     own_streams = noise_streams(reading)
     streams = {name: (streams or {}).get(name, own) for name, own in own_streams.items()}
-    batch = Batch(
-        values, schedule.duration, keys, streams, finals, watched or {}, torch.get_num_threads()
-    )
+    workers = min(torch.get_num_threads(), usable_cores())
+    batch = Batch(values, schedule.duration, keys, streams, finals, watched or {}, workers)
     recording = run_batch(net, reading, namespace, batch, simulator)
     seconds = time.perf_counter() - started
     return RecordedResult(

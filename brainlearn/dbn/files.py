@@ -21,6 +21,7 @@ def save_dbn(path: str | PathLike[str], dbn: DBN, extra: Mapping[str, Any] | Non
         "neuron": {each.name: float(getattr(dbn.neuron, each.name)) for each in fields(LIF)},
         "input_rate": float(dbn.input_rate),
         "bits": dbn.bits,
+        "drops_background": dbn.drops_background,
     }
     save_checkpoint(path, nn.Module(), {**(extra or {}), "dbn": content})
 

@@ -1,6 +1,5 @@
 """A deep belief network: RBMs stacked greedily, with the labels joined at the top."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -37,6 +36,8 @@ class DBN:
         The spikes per second of a whole sample.
     bits
         The Qm.f format of ``weights``, if they have one.
+    drops_background
+        Whether `encode` first takes each sample's background away: see `without_background`.
     """
 
     weights: tuple[Tensor, ...]
@@ -44,6 +45,7 @@ class DBN:
     neuron: LIF = field(default_factory=LIF)
     input_rate: Quantity = field(default_factory=lambda: 1500 * Hz)
     bits: tuple[int, int] | None = None
+    drops_background: bool = False
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -52,7 +54,7 @@ class DBN:
     def encode(self, data: Any, input_rate: Quantity | None = None, noise: float = 0.0) -> Tensor:
         """Input rates in Hz: see `input_rates`. By default at the rate used in training."""
         total = self.input_rate if input_rate is None else input_rate
-        return input_rates(data, self.sizes[0], total, noise)
+        return input_rates(data, self.sizes[0], total, noise, self.drops_background)
 
     def rates(self, inputs: Tensor) -> list[Tensor]:
         """The Siegert rates of every layer above the input, from the input's. All are in Hz."""
@@ -82,7 +84,9 @@ class DBN:
         return replace(self, weights=weights, bits=None)
 
 
-def input_rates(data: Any, features: int, total: Quantity, noise: float = 0.0) -> Tensor:
+def input_rates(
+    data: Any, features: int, total: Quantity, noise: float = 0.0, drop_background: bool = False
+) -> Tensor:
     """Share ``total`` among each sample's features, in proportion to their values.
 
     ``noise`` is the part of the spikes that goes to uniformly random features instead. A sample
@@ -95,11 +99,30 @@ def input_rates(data: Any, features: int, total: Quantity, noise: float = 0.0) -
     if values.dim() < 2 or not len(values) or values[0].numel() != features:
         raise ValueError(f"expected samples of {features} values, not shape {tuple(values.shape)}")
     values = values.flatten(1)
-    sums = values.sum(1, keepdim=True)
-    if not (sums.isfinite().all() and values.min() >= 0):
+    if not (values.sum().isfinite() and values.min() >= 0):
         raise ValueError("the data become spike rates, so they must be finite and not negative")
+    values = without_background(values) if drop_background else values
+    sums = values.sum(1, keepdim=True)
     shares = values / torch.where(sums > 0, sums, 1)
     return shares.mul_((1 - noise) * float(total)).add_(noise * float(total) / features)
+
+
+def without_background(values: Tensor) -> Tensor:
+    """How far each feature stands out from its sample's median, on the side where most does.
+
+    Units have no biases, so they cannot ignore what all samples share. This makes a dark digit on
+    white a light one on black, and leaves a sample that is mostly zero as it is.
+    """
+    if not (lit := _has_background(values)).any():
+        return values
+    samples = values[lit]
+    offsets = samples - samples.median(1, keepdim=True).values
+    figures = (offsets * offsets.sum(1, keepdim=True).sign()).clamp_(min=0)
+    return values.index_put((lit,), figures.where(figures.any(1, keepdim=True), samples))
+
+
+def _has_background(values: Tensor) -> Tensor:
+    return 2 * values.count_nonzero(1) > values.shape[1]
 
 
 def default_rules(precision: Precision | None = None) -> tuple[Contrastive, Contrastive]:
@@ -153,8 +176,12 @@ def train_dbn(
     if len(sizes) < 3 or min(sizes) < 1:
         raise ValueError(f"sizes needs an input, a hidden and a label layer, not {tuple(sizes)}")
     neuron, usual = neuron or LIF(), default_rules(precision)
-    visible = input_rates(data, sizes[0], input_rate).mul_(float(neuron.refractory))
-    _warn_of_a_baseline(visible)
+    visible = input_rates(data, sizes[0], input_rate)
+    # Dense data that share little have no background: there, every value counts as it is.
+    drops_background = not _has_background(visible).any() or _share_a_baseline(visible)
+    if drops_background and _has_background(visible).any():
+        visible = input_rates(data, sizes[0], input_rate, drop_background=True)
+    visible.mul_(float(neuron.refractory))
     targets = one_hot(checked_labels(labels, len(visible), sizes[-1]), sizes[-1]).to(visible)
     rules = [lower or usual[0]] * (len(sizes) - 3) + [top or usual[1]]
     generator = torch.Generator(visible.device).manual_seed(seed)
@@ -176,19 +203,13 @@ def train_dbn(
             visible = _upward(neuron, visible, upward)
     generative.insert(0, _evoking(neuron, _upward(neuron, _prototypes(visible, targets), upward)))
     up, down = (tuple(each.cpu().contiguous() for each in way) for way in (weights, generative))
-    dbn = DBN(up, down, neuron, input_rate)
+    dbn = DBN(up, down, neuron, input_rate, drops_background=drops_background)
     return dbn if precision is None else dbn.rounded(precision.bits)
 
 
-def _warn_of_a_baseline(visible: Tensor) -> None:
+def _share_a_baseline(visible: Tensor) -> bool:
     common = float(visible.mean(0).square().sum() / visible.norm(dim=1).square().mean())
-    if common > _MOST_IN_COMMON:
-        warnings.warn(
-            f"the samples share {common:.0%} of their power, so units without biases will hardly "
-            "tell them apart. Subtract the background, or invert data that is dark on light.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    return common > _MOST_IN_COMMON
 
 
 def _prototypes(activations: Tensor, targets: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """``bl.fit_traces``: fit a cell's parameters to recordings."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 from scipy.stats.qmc import LatinHypercube
 
 from brainlearn.brian.reading import callers_namespace
+from brainlearn.brian.sync import hide_entries
 from brainlearn.errors import DivergenceError
 from brainlearn.fitting.descent import descend
 from brainlearn.fitting.distance import Distance
@@ -21,6 +23,9 @@ from brainlearn.fitting.problem import (
     samples_in,
     unit_of,
 )
+from brainlearn.host import on_host
+
+_ON_A_BOUND = 1e-3  # of the way between the two
 
 
 class Fit:
@@ -34,8 +39,11 @@ class Fit:
         Its error, in the traces' units.
     starts, errors
         The same for every start, best first.
+    on_bounds
+        The names of the best values that lie on a bound, and so were not found by the fit.
     """
 
+    @on_host()
     def __init__(
         self, problem: Problem, points: np.ndarray, window: int | None, backend: str
     ) -> None:
@@ -47,6 +55,8 @@ class Fit:
         self.starts = problem.values_at(points[self._order])
         self.parameters = {name: row[0] for name, row in self.starts.items()}
         self.errors, self.error = errors[self._order], errors[self._order[0]]
+        best = zip(problem.ranges, points[self._order[0]], strict=True)
+        self.on_bounds = [name for name, way in best if min(way, 1 - way) < _ON_A_BOUND]
 
     def predict(self, currents: Any) -> Quantity:
         """The fitted cell's response to other currents, in their shape."""
@@ -60,7 +70,7 @@ class Fit:
     def to_brian(self, group: NeuronGroup) -> None:
         """Give the fitted values to every neuron of a group of this model.
 
-        A constant goes into a copy of the group's namespace, which others may share.
+        A constant hides the entry of its name in the group's namespace, which others may share.
         """
         variables = {k: v for k, v in self.parameters.items() if k in group.variables}
         for name, value in variables.items():
@@ -69,12 +79,14 @@ class Fit:
         for name, value in variables.items():
             setattr(group, name, value)
         if constants := {k: v for k, v in self.parameters.items() if k not in variables}:
-            group.namespace = {**(group.namespace or {}), **constants}
+            hide_entries(group, constants)
 
+    @on_host()
     def _run(self, currents: Any) -> torch.Tensor:
         with torch.no_grad():
             return self._copies.run(as_tensor(as_sweeps(currents, "currents", self._current_units)))
 
+    @on_host()
     def _errors(self, currents: Any, traces: Any) -> Quantity:
         recorded, ours = as_sweeps(traces, "traces", self._trace_units), self._run(currents)
         check_same_shape(ours.shape[:2], recorded.shape)
@@ -155,7 +167,7 @@ def fit_traces(
     random = np.random.default_rng(seed)
     points = LatinHypercube(len(problem.ranges), seed=random).random(starts)
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), on_host():
             points = descend(
                 problem,
                 points,
@@ -171,6 +183,13 @@ def fit_traces(
             f"{error} In a fit, elements are starts and trials are sweeps."
         ) from None
     fit = Fit(problem, points, samples, backend)
+    if fit.on_bounds:
+        ends = ", ".join(f"{name} = {fit.parameters[name]!s}" for name in fit.on_bounds)
+        warnings.warn(
+            f"the fit ended on its bounds, with {ends}, so the best values may lie outside them. "
+            "Widen the bounds, and check the units of the currents and traces.",
+            stacklevel=2,
+        )
     if sync:
         fit.to_brian(cell)
     return fit

@@ -68,6 +68,11 @@ def as_sweeps(values: Any, label: str, units: Quantity | None) -> Quantity:
         raise DimensionMismatchError(f"the {label} have the wrong units", sweeps.dim, units.dim)
     if sweeps.ndim not in (1, 2) or not sweeps.size:
         raise ValueError(f"the {label} need shape (sweeps, samples), not {sweeps.shape}")
+    if sweeps.ndim == 2 and len(sweeps) > sweeps.shape[1]:
+        raise ValueError(
+            f"the {label} need shape (sweeps, samples), but {sweeps.shape} has more sweeps than "
+            "samples: transpose them with .T"
+        )
     if not np.isfinite(sweeps).all():
         raise ValueError(f"the {label} hold NaN or infinity")
     return sweeps.reshape(-1, sweeps.shape[-1])

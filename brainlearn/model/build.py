@@ -10,9 +10,10 @@ from brainlearn.backends.choose import BACKENDS
 from brainlearn.brian.reading import Reading, as_list, callers_namespace, refuse_overlap
 from brainlearn.brian.sync_origin import origin_of
 from brainlearn.brian.templates import Choices
+from brainlearn.host import on_host
 from brainlearn.model.module import Mirror
 from brainlearn.model.trainable import Trainable, TrainedValue, with_delay_defaults
-from brainlearn.model.weights import enlarge_small_scales
+from brainlearn.model.weights import enlarge_small_scales, keep_conductances_signs
 from brainlearn.program.surrogate import Surrogate, fast_sigmoid
 
 
@@ -66,6 +67,22 @@ def mirror(
     if dtype not in (torch.float32, torch.float64):
         raise TypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}")
     reading = Reading(net, callers_namespace(namespace))
+    with on_host():
+        model = _built(reading, inputs, train, dtype, backend, surrogate, detach, bypass_upstroke)
+    device = torch.get_default_device()
+    return model if device.type == "meta" else model.to(device)  # which would lose the values
+
+
+def _built(
+    reading: Reading,
+    inputs: Any,
+    train: Any,
+    dtype: torch.dtype,
+    backend: str,
+    surrogate: Surrogate | str | Mapping[Any, Surrogate | str] | None,
+    detach: Any,
+    bypass_upstroke: bool,
+) -> Mirror:
     given = reading.inputs(as_list(inputs))
     entries = (
         train.items() if isinstance(train, Mapping) else [(each, None) for each in as_list(train)]
@@ -91,6 +108,7 @@ def mirror(
         if not getattr(reading.catalogue.objects[name], "events", None):
             raise ValueError(f"'{name}' has no threshold, so it takes no surrogate")
     program = reading.program(given, choices)
+    keep_conductances_signs(program, trained)
     enlarge_small_scales(program, trained)
     return Mirror(program, trained, dtype, backend, origin_of(reading, choices))
 
@@ -114,4 +132,5 @@ def _trained_value(
     values = catalogue.values[name][selection.start : selection.stop]
     if (pathway := catalogue.pathway_of(name)) is not None:
         options = with_delay_defaults(options, values, pathway.clock.dt_)
-    return TrainedValue(selection, values, catalogue.dimensions[name], options, dtype)
+    sources = catalogue.sources_of(name) if options.sign else None
+    return TrainedValue(selection, values, catalogue.dimensions[name], options, dtype, sources)

@@ -12,6 +12,7 @@ import torch
 from brian2 import Hz, Quantity
 from torch import Tensor
 
+from brainlearn.host import on_host
 from brainlearn.model.populations import Population, populations, sources_first
 from brainlearn.model.weights import Weights, find_weights
 from brainlearn.program.expr import ELEMENT, Array, DType, Role
@@ -22,6 +23,7 @@ _SWEEPS, _TRIES, _STRIDE, _LEAST_FACTOR = 4, 24, 3.0, 1e-4
 _GREATEST_FACTOR = {"common": 10.0, "opposed": 1e4}
 
 
+@on_host()
 def calibrate(
     model: Any, *tensors: Tensor, rate: Any, tolerance: float = 0.1, **options: Any
 ) -> dict[str, Quantity]:
@@ -121,7 +123,6 @@ def _rate_meter(model: Any, groups: Mapping[str, Population]) -> Callable[..., d
 
 
 def _present(weights: Weights) -> np.ndarray:
-    weights.value.project()
     return weights.value().detach().cpu().numpy().copy()
 
 
@@ -147,7 +148,9 @@ def _fill_if_zero(weights: Weights) -> None:
     value = weights.value
     if not _size(weights, _present(weights)):
         draw = torch.randn(len(value.raw), dtype=torch.float64).numpy()
-        if value.low >= 0 or value.high <= 0 or len(draw) == 1:
+        if value.negative is not None:
+            draw = np.abs(draw) * np.where(value.negative.cpu().numpy(), -1, 1)
+        elif value.low >= 0 or value.high <= 0 or len(draw) == 1:
             draw = np.abs(draw) * (-1 if value.high <= 0 else 1)
         _set(weights, draw * abs(weights.natural or value.scale))
 

@@ -1,7 +1,7 @@
-"""Stop training at an integration that blows up, which would otherwise look like silence."""
+"""Stop at a NaN or an infinity that is not Brian2's own, or that would spoil training."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -9,11 +9,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from brainlearn.backends.call import Backend, Call
+from brainlearn.backends.call import Call, Outcome
 from brainlearn.errors import DivergenceError
 from brainlearn.program.clocks import Schedule
 from brainlearn.program.derivative import may_be_set_infinite
-from brainlearn.program.expr import Array, DType
+from brainlearn.program.expr import DType
 from brainlearn.program.program import Program
 
 _ALWAYS = ContextVar("always check", default=False)
@@ -21,7 +21,7 @@ _ALWAYS = ContextVar("always check", default=False)
 
 @contextmanager
 def always_checked() -> Iterator[None]:
-    """Without gradients a mirror otherwise passes NaN on, as Brian2 does."""
+    """Without gradients a mirror otherwise passes on a NaN that Brian2 gives too."""
     token = _ALWAYS.set(True)
     try:
         yield
@@ -29,49 +29,81 @@ def always_checked() -> Iterator[None]:
         _ALWAYS.reset(token)
 
 
-def must_stay_finite(program: Program, state: Sequence[Array]) -> list[str]:
-    """All real variables but times, and those that the code makes infinite on purpose."""
-    stores = (store for operation in program.operations for store in operation.stores)
-    spared = {store.array.name for store in stores if may_be_set_infinite(store.value)}
-    return [each.name for each in state if each.dtype is DType.REAL and each.name not in spared]
+class FiniteCheck:
+    """Watches all real variables and records, but times and what is made infinite on purpose."""
 
+    def __init__(self, program: Program) -> None:
+        stores = (store for operation in program.operations for store in operation.stores)
+        spared = {store.array for store in stores if may_be_set_infinite(store.value)}
+        self._variables, self._records = (
+            [each.name for each in arrays if each.dtype is DType.REAL and each not in spared]
+            for arrays in (program.state, program.records)
+        )
 
-def check_finite(
-    backend: Backend, call: Call, final: Mapping[str, Tensor], names: Sequence[str]
-) -> None:
-    """Raise a DivergenceError for the first of the named values to stop being finite."""
-    if not (_ALWAYS.get() or any(value.requires_grad for value in final.values())):
-        return
-    sums = [final[name].detach().sum() for name in names]
-    if not sums or torch.stack(sums).isfinite().all() or not _broken(call, final, names):
-        return
-    schedule = call.schedule
-    dt = min(clock.dt for clock in schedule.clocks if clock.dt)
-
-    def broken_after(steps: int) -> list[tuple[str, int, int]]:
-        shorter = Schedule(schedule.clocks, schedule.start, min(steps * dt, schedule.duration))
+    def __call__(
+        self,
+        call: Call,
+        outcome: Outcome,
+        run: Callable[[Call], Outcome],
+        in_float64: Callable[[], Outcome],
+    ) -> None:
+        """``run`` gave the ``outcome`` of ``call``, which ``in_float64`` makes again."""
+        training = _ALWAYS.get() or any(value.requires_grad for value in outcome.final.values())
+        if not (training or call.real is torch.float32):
+            return
         with torch.no_grad():
-            return _broken(call, backend.run(replace(call, schedule=shorter)).final, names)
+            if not (broken := self._broken(call, outcome, call.real)):
+                return
+            brians = broken
+            if call.real is torch.float32:
+                brians = self._broken(call, in_float64(), torch.float64)
+            own = {name: places & ~brians.get(name, False) for name, places in broken.items()}
+            own = {name: places for name, places in own.items() if places.any()}
+            if own:
+                cause = "In float64, as in Brian2, it stays finite: use dtype=torch.float64."
+            elif training and (own := {k: v for k, v in broken.items() if k in self._variables}):
+                cause = (
+                    "Try a smaller dt, a more stable method, bounds on what is trained, or a lower "
+                    "learning rate."
+                )
+            else:
+                return
+            raise DivergenceError(f"{self._first(call, own, run)} {cause}")
 
-    candidates = range(int(schedule.duration / dt) + 2)
-    steps = bisect_left(candidates, True, key=lambda steps: bool(broken_after(steps)))
-    name, trial, element = (broken_after(steps) or _broken(call, final, names))[0]
-    group, _, variable = name.partition(".")
-    milliseconds = (schedule.start + (steps - 1) * dt) * 1e3
-    wider = " If Brian2 stays finite, use dtype=torch.float64." * (call.real is torch.float32)
-    raise DivergenceError(
-        f"the integration of '{group}' blew up: '{variable}' of element {element} is not finite "
-        f"after the step at t = {milliseconds:.6g} ms in trial {trial}. Try a smaller dt, a more "
-        f"stable method, bounds on what is trained, or a lower learning rate.{wider}"
-    )
+    def _broken(self, call: Call, outcome: Outcome, real: torch.dtype) -> dict[str, Tensor]:
+        """The (trials, elements) at which each value is not finite, if there are any."""
+        values = {name: outcome.final[name].to(real) for name in self._variables}
+        if call.real is torch.float32:
+            values |= {name: outcome.records[name]() for name in self._records}
+        # A sum is quick, and is finite unless a value is not or the values are huge.
+        if not values or torch.stack([each.sum() for each in values.values()]).isfinite().all():
+            return {}
+        found = {
+            name: ~value.isfinite() & call.start[name].isfinite()
+            if name in call.start
+            else ~value.isfinite().all(1)
+            for name, value in values.items()
+        }
+        return {name: places for name, places in found.items() if places.any()}
 
+    def _first(self, call: Call, among: dict[str, Tensor], run: Callable[[Call], Outcome]) -> str:
+        """Say where and when the first of some values stops being finite."""
+        schedule = call.schedule
+        dt = min((clock.dt for clock in schedule.clocks if clock.dt), default=schedule.duration)
 
-def _broken(
-    call: Call, final: Mapping[str, Tensor], names: Sequence[str]
-) -> list[tuple[str, int, int]]:
-    found = []
-    for name in names:
-        places = (~final[name].isfinite() & call.start[name].isfinite()).nonzero()
-        if len(places):
-            found.append((name, int(places[0, 0]), int(places[0, 1])))
-    return found
+        def broken_after(steps: int) -> dict[str, Tensor]:
+            shorter = Schedule(schedule.clocks, schedule.start, min(steps * dt, schedule.duration))
+            found = self._broken(call, run(replace(call, schedule=shorter)), call.real)
+            common = {name: places & among[name] for name, places in found.items() if name in among}
+            return {name: places for name, places in common.items() if places.any()}
+
+        candidates = range(int(schedule.duration / dt) + 2 if dt else 0)
+        steps = bisect_left(candidates, True, key=lambda steps: bool(broken_after(steps)))
+        name, places = next(iter((broken_after(steps) or among).items()))
+        trial, element = places.nonzero()[0].tolist()
+        group, _, variable = name.partition(".")
+        milliseconds = (schedule.start + (steps - 1) * dt) * 1e3
+        return (
+            f"the integration of '{group}' blew up: '{variable}' of element {element} is not "
+            f"finite after the step at t = {milliseconds:.6g} ms in trial {trial}."
+        )

@@ -1,6 +1,7 @@
 """Turn one call of a mirror into one call of a back end."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainlearn.backends.call import Backend, Call
+from brainlearn.backends.call import Backend, Call, Outcome
 from brainlearn.backends.choose import make_backend
 from brainlearn.brian.calls import CALL_START, row_count
-from brainlearn.model.divergence import check_finite, must_stay_finite
+from brainlearn.host import on_host
+from brainlearn.model.divergence import FiniteCheck
 from brainlearn.model.inputs import fit_spikes, own_spikes
 from brainlearn.model.results import Result, State
 from brainlearn.model.trainable import TrainedValue
@@ -29,6 +31,7 @@ def own_modes(device: torch.device) -> Iterator[None]:
     """Inference mode would spoil tensors that later calls reuse, and autocast the precision."""
     gradients = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(gradients), ExitStack() as stack:
+        stack.enter_context(on_host())
         if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
         yield
@@ -42,16 +45,16 @@ class Engine:
         program: Program,
         trained: Sequence[TrainedValue],
         backend: str,
-        changing: frozenset[str],
         dtype: torch.dtype,
         device: torch.device,
     ) -> None:
         self._program, self._trained, self.dtype, self.device = program, trained, dtype, device
-        prepared = prepare(program, single_precision=dtype is torch.float32)
+        ranges = _ranges(program, trained)
+        prepared = prepare(program, dtype is torch.float32, ranges)
         self.state, self._tallies = prepared.state, program.tallies
-        self._reals = must_stay_finite(program, self.state)
+        self._check_finite = FiniteCheck(program)
         self.constants = Constants(program.values, dtype, device)
-        self.backend: Backend = make_backend(backend, prepared, self.constants, changing)
+        self.backend: Backend = make_backend(backend, prepared, self.constants, frozenset(ranges))
         self._schedule: Schedule | None = None
 
     def _reuse(self, schedule: Schedule) -> Schedule:
@@ -71,15 +74,14 @@ class Engine:
             raise ValueError("this state comes from another network")
         return {name: value.to(self.constants.device) for name, value in state.values.items()}
 
-    def run(
+    def _call(
         self,
         tensors: Sequence[Tensor],
         schedule: Schedule,
         trials: int,
         keys: np.ndarray | None,
         carried: Mapping[str, Tensor],
-        seed: Any,
-    ) -> Result:
+    ) -> Call:
         program, schedule = self._program, self._reuse(schedule)
         live = self._live_values(tensors, carried, schedule, keys)
         constant = self.constants.reader(live)
@@ -94,9 +96,26 @@ class Engine:
             if given.kind is InputKind.SPIKES:
                 steps = schedule.steps[program.members[given.selection.name].clock]
                 trains[given.selection.arrays[0]] = fit_spikes(tensor, len(steps))
-        call = Call(trials, schedule, constant, start, trains, self.dtype, self.device)
+        return Call(trials, schedule, constant, start, trains, self.dtype, self.device)
+
+    def run(
+        self,
+        tensors: Sequence[Tensor],
+        schedule: Schedule,
+        trials: int,
+        keys: np.ndarray | None,
+        carried: Mapping[str, Tensor],
+        seed: Any,
+        in_float64: Callable[[], "Engine"],
+    ) -> Result:
+        def again_in_float64() -> Outcome:
+            other = in_float64()
+            return other.backend.run(other._call(tensors, schedule, trials, keys, carried))
+
+        call = self._call(tensors, schedule, trials, keys, carried)
+        program, schedule, constant = self._program, call.schedule, call.constant
         outcome = self.backend.run(call)
-        check_finite(self.backend, call, outcome.final, self._reals)
+        self._check_finite(call, outcome, self.backend.run, again_in_float64)
 
         def read(array: Array) -> Tensor:
             if array.role is Role.SERIES:
@@ -105,7 +124,7 @@ class Engine:
                 samples = len(schedule.steps[str(array.clock)])
                 return torch.zeros(trials, samples, 0, dtype=self.dtype, device=self.device)
             if array.name in outcome.final:
-                return outcome.final[array.name]
+                return outcome.final[array.name].to(array.dtype.in_torch(self.dtype))
             return constant(array).clone()  # later calls reuse it, and the user may edit this one
 
         kept = {name: value for name, value in outcome.final.items() if name not in program.tallies}
@@ -135,7 +154,6 @@ class Engine:
                     live[name] = partial(_spliced, rest, source, selection)
 
         for value in self._trained:
-            value.project()
             source = cache(partial(_trained_rows, value))
             source(self.dtype)  # results are read later, when the parameter may have moved
             cover(value.selection, source)
@@ -154,6 +172,18 @@ class Engine:
             for array, key in zip(noise.KEYS, keys.T, strict=True):
                 number(array, key.copy())
         return live
+
+
+def _ranges(program: Program, trained: Sequence[TrainedValue]) -> dict[str, tuple[float, float]]:
+    """The arrays that differ between calls, with the least and greatest values they can take."""
+    spans = [(value.selection, value.low, value.high) for value in trained]
+    spans += [(given.selection, -math.inf, math.inf) for given in program.inputs]
+    ranges: dict[str, tuple[float, float]] = {}
+    for selection, low, high in spans:
+        for name in selection.arrays:
+            known = ranges.get(name, (low, high))
+            ranges[name] = min(low, known[0]), max(high, known[1])
+    return ranges
 
 
 def _as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -11,6 +11,7 @@ from brian2 import Hz, have_same_dimensions, second
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 from torch import Tensor
 
+from brainlearn.model.clocked_spikes import step_of
 from brainlearn.program import noise
 from brainlearn.program.clocks import Clock, Schedule
 from brainlearn.program.program import Input, InputKind, SpikeTrain
@@ -39,6 +40,13 @@ def check_tensors(inputs: Sequence[Input], tensors: Sequence[Any]) -> None:
         if tensor.dim() < leading or tuple(tensor.shape[leading:]) != given.row_shape:
             raise ValueError(
                 f"'{name}' takes shape {_expected_shape(given)}, not {tuple(tensor.shape)}"
+            )
+        if given.dt and not math.isclose(
+            step := step_of(tensor) or given.dt, given.dt, rel_tol=1e-6
+        ):
+            raise ValueError(
+                f"the spikes for '{name}' were encoded with dt = {step * second}, but it has dt = "
+                f"{given.dt * second}: give the encoder that dt"
             )
         if tensor.is_complex():
             raise TypeError(f"'{name}' takes real numbers, not {tensor.dtype}")
@@ -131,6 +139,8 @@ def own_spikes(train: SpikeTrain, steps: range) -> Tensor:
         cycles = np.arange(steps.start // train.period, steps.stop // train.period + 1)
         times = (cycles[:, None] * train.period + times).reshape(-1)
         neurons = np.tile(neurons, len(cycles))
+    step, overdue = train.overdue
+    times, neurons = np.r_[times, np.full(len(overdue), step)], np.r_[neurons, overdue]
     during = (steps.start <= times) & (times < steps.stop)
     places = np.stack([np.zeros(during.sum(), int), times[during] - steps.start, neurons[during]])
     shape = (1, len(steps), len(train.array))

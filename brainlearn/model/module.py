@@ -1,6 +1,7 @@
 """The mirror: a Program as a ``torch.nn.Module``."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from torch.autograd.forward_ad import unpack_dual
 from brainlearn.brian.reading import callers_namespace
 from brainlearn.brian.sync import write_values
 from brainlearn.brian.sync_origin import Counterpart, Origin, array_name, origin_of
+from brainlearn.host import on_host
 from brainlearn.model.calibrate import calibrate
+from brainlearn.model.clocked_spikes import plain
 from brainlearn.model.engine import Engine, own_modes
 from brainlearn.model.inputs import batch_size, check_tensors, noise_keys, schedule_of
 from brainlearn.model.results import Result, State
@@ -48,7 +51,7 @@ class Mirror(nn.Module):
         self._aliases: dict[str, str] = {}
         self.trained: Sequence[TrainedValue] = nn.ModuleList(trained)  # type: ignore[assignment]
         # Follows .to(), even if nothing is trained.
-        self.register_buffer("_anchor", torch.zeros(0, dtype=dtype), persistent=False)
+        self.register_buffer("_anchor", torch.zeros(0, dtype=dtype, device="cpu"), persistent=False)
         self._engines: dict[tuple[torch.dtype, torch.device], Engine] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,12 +74,13 @@ class Mirror(nn.Module):
         """Run ``program`` from now on. It must have the same inputs and trained arrays."""
         self.program, self._engines = program, {}
 
-    def in_float64(self, program: Program) -> "Mirror":
-        """A module that runs a variant of the program in float64, on these very parameters."""
-        twin = Mirror(program, self.trained, torch.float64, self._backend_name, self.origin)
-        twin._anchor = twin._anchor.to(self.device)
-        return twin
+    def variant(self, program: Program, dtype: torch.dtype) -> "Mirror":
+        """A module that runs another form of the program, on these very parameters."""
+        other = Mirror(program, self.trained, dtype, self._backend_name, self.origin)
+        other._anchor = other._anchor.to(self.device)
+        return other
 
+    @on_host()
     def value(self, item: Any) -> Quantity:
         """The present value of an entry of ``train``, with units: what is simulated and synced.
 
@@ -105,8 +109,8 @@ class Mirror(nn.Module):
     def to_brian(self, net: Network, namespace: Mapping[str, Any] | None = None) -> None:
         """Write the trained values into a network: the one that was mirrored, or a rebuilt one.
 
-        They also go into the snapshots that ``store`` holds in memory, so ``restore`` keeps them.
-        A constant goes into a copy of the namespace of each group that uses it.
+        Like an assignment, this leaves snapshots alone: ``store`` again if ``restore`` is to keep
+        the values. A constant hides the entry of its name in each group that uses it.
 
         Parameters
         ----------
@@ -161,7 +165,8 @@ class Mirror(nn.Module):
 
     def _fingerprint(self) -> Tensor:
         digest = self.origin.fingerprint(value.selection for value in self.trained)
-        return torch.tensor([*digest], dtype=torch.uint8)
+        # As floats, so that it survives when state dictionaries are averaged.
+        return torch.tensor([*digest], dtype=torch.float32, device="cpu")
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -170,7 +175,7 @@ class Mirror(nn.Module):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         # torch passes a copy of the user's dictionary, and loads the parameters after this.
         saved = state_dict.pop(f"{prefix}structure", None)
-        if saved is not None and saved.tolist() != self._fingerprint().tolist():
+        if saved is not None and saved.float().round().tolist() != self._fingerprint().tolist():
             raise ValueError(
                 "these weights belong to another network: its structure (sizes, equations, "
                 "connectivity, delays or schedule), or what is trained, differs from this model's"
@@ -182,15 +187,13 @@ class Mirror(nn.Module):
         given = [each.selection for each in self.program.inputs]
         return [value.selection for value in self.trained] + given
 
-    def _engine(self) -> Engine:
+    def _engine(self, dtype: torch.dtype | None = None) -> Engine:
         if self.dtype not in (torch.float32, torch.float64):
             raise TypeError(f"a mirror runs in float32 or float64, not {self.dtype}")
-        key = self.dtype, self.device
+        key = dtype or self.dtype, self.device
         if key not in self._engines:
-            changing = frozenset(name for each in self._selections() for name in each.arrays)
-            self._engines[key] = Engine(
-                self.program, self.trained, self._backend_name, changing, *key
-            )
+            with own_modes(self.device):
+                self._engines[key] = Engine(self.program, self.trained, self._backend_name, *key)
         return self._engines[key]
 
     def forward(
@@ -225,7 +228,7 @@ class Mirror(nn.Module):
         keys = None
         if program.noise_streams:
             if seed is None:
-                seed = int(torch.randint(2**62, ())) if state is None else state.seed
+                seed = int(torch.randint(2**62, (), device="cpu")) if state is None else state.seed
             keys = noise_keys(0 if seed is None else seed, trials)
         return self.run_checked(tensors, schedule, trials, keys, carried, seed)
 
@@ -239,6 +242,7 @@ class Mirror(nn.Module):
         seed: Any = None,
     ) -> Result:
         """`forward`, once its arguments are checked. ``keys`` gives each trial's noise."""
+        tensors = [*map(plain, tensors)]
         sources = *tensors, *(carried or {}).values(), *(value.raw for value in self.trained)
         if any(unpack_dual(tensor).tangent is not None for tensor in sources):
             raise NotImplementedError("a mirror has no forward-mode derivative: use backward")
@@ -249,7 +253,8 @@ class Mirror(nn.Module):
                     f"is on {self.device}"
                 )
         with own_modes(self.device):
-            result = self._engine().run(tensors, schedule, trials, keys, carried or {}, seed)
+            wider = partial(self._engine, torch.float64)
+            result = self._engine().run(tensors, schedule, trials, keys, carried or {}, seed, wider)
         result.aliases = self._aliases
         return result
 
@@ -259,6 +264,5 @@ class Mirror(nn.Module):
 
 
 def _in_si(value: TrainedValue) -> np.ndarray:
-    value.project()
     with torch.no_grad():
         return value().cpu().numpy().copy()

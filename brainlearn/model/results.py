@@ -9,6 +9,7 @@ import torch
 from brian2 import Subgroup
 from torch import Tensor
 
+from brainlearn.host import on_host
 from brainlearn.program.clocks import Schedule
 from brainlearn.program.evaluate import Evaluator
 from brainlearn.program.expr import Array, DType, Role
@@ -98,7 +99,7 @@ class Result:
 
     def value(self, member: Member, variable: str) -> Tensor:
         if (member.name, variable) not in self._known:
-            with torch.inference_mode(False), torch.set_grad_enabled(self._gradients):
+            with on_host(), torch.inference_mode(False), torch.set_grad_enabled(self._gradients):
                 self._known[member.name, variable] = self._evaluate(member, variable)
         return self._known[member.name, variable]
 

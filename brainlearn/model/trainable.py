@@ -3,14 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from brian2 import Quantity, amp, farad, meter, second, siemens, volt
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch, get_or_create_dimension
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
+from brainlearn.host import on_host
 from brainlearn.program.program import Selection
 
 _POSITIVE = {second.dim, farad.dim, (farad / meter**2).dim}
@@ -27,8 +29,8 @@ class Trainable:
     Parameters
     ----------
     bounds
-        ``(low, high)``, with units; either may be None. By default a conductance that starts
-        non-negative stays so.
+        ``(low, high)``, with units; either may be None. By default a value that acts as a
+        conductance, in any unit, keeps the sign that it starts with.
     scale
         The quantity that a parameter of 1 stands for. By default the power of two nearest to the
         values' root mean square or, for weights too small to matter, to a size that would.
@@ -40,6 +42,9 @@ class Trainable:
     bits
         ``(m, f)`` rounds ``value/scale`` to Qm.f: ``m`` integer bits, the sign included, and ``f``
         fractional bits. The parameter keeps its full precision.
+    sign
+        ``"keep"`` holds each element to the sign that it starts with, as Dale's law asks. A zero
+        takes the sign of its neuron's other synapses, or of all the others, or else a positive one.
     """
 
     bounds: tuple[Any, Any] | None = None
@@ -47,8 +52,11 @@ class Trainable:
     log: bool | None = None
     mask: Any = None
     bits: tuple[int, int] | None = None
+    sign: Literal["keep"] | None = None
 
     def __post_init__(self) -> None:
+        if self.sign not in ("keep", None):
+            raise ValueError(f"sign must be 'keep' or None, not {self.sign!r}")
         if self.bounds is not None and not _is_pair(self.bounds):
             raise ValueError(f"bounds must be a pair (low, high), not {self.bounds!r}")
         if self.bits is not None and not (
@@ -79,6 +87,17 @@ def round_to_bits(value: Tensor, bits: tuple[int, int]) -> Tensor:
     return rounded + (value - value.detach())
 
 
+def _negative(values: np.ndarray, sources: np.ndarray | None) -> np.ndarray:
+    """The negative values, and the zeros among values that are negative and never positive."""
+    zero_is_negative = np.full(len(values), (values < 0).any() and not (values > 0).any())
+    if sources is not None:
+        below, above = (
+            np.bincount(sources, side)[sources] > 0 for side in (values < 0, values > 0)
+        )
+        zero_is_negative |= below & ~above
+    return np.where(values == 0, zero_is_negative, values < 0)
+
+
 def with_delay_defaults(options: Trainable, delays: np.ndarray, dt: float) -> Trainable:
     """Delays are linear and bounded, since the longest one sets the length of their queue."""
     low, high = options.bounds or (None, None)
@@ -95,8 +114,9 @@ def with_delay_defaults(options: Trainable, delays: np.ndarray, dt: float) -> Tr
 class TrainedValue(nn.Module):
     """One entry of ``train``. Its values are ``scale*raw`` or, if ``log``, ``scale*exp(raw)``."""
 
-    origin_bits: Tensor
+    origin: Tensor  # the values that were last assigned, in float64 whatever the model's dtype
     mask: Tensor | None
+    negative: Tensor | None  # the elements that keep a negative sign, if signs are kept
 
     def __init__(
         self,
@@ -105,7 +125,9 @@ class TrainedValue(nn.Module):
         dimensions: tuple[float, ...],
         options: Trainable,
         dtype: torch.dtype,
+        sources: np.ndarray | None = None,
     ) -> None:
+        """``sources`` has the presynaptic neuron of each value."""
         super().__init__()
         self.selection, self.dimensions, self.bits = selection, dimensions, options.bits
         name, dim = selection.name, get_or_create_dimension(dimensions)
@@ -123,8 +145,8 @@ class TrainedValue(nn.Module):
 
         positive = dim in _POSITIVE and bool((values > 0).all()) and options.bits is None
         self.log = positive if options.log is None else options.log
-        signed = dim not in _NOT_NEGATIVE | _POSITIVE or (values < 0).any()
-        low, high = options.bounds or (None if signed else 0, None)
+        self._chosen_bounds = options.bounds is not None
+        low, high = options.bounds or (None, None)
         self.low, self.high = in_si(low, -math.inf, "bound"), in_si(high, math.inf, "bound")
         size = math.sqrt(np.mean(values**2)) if values.any() else _USUAL_SIZE.get(dim, 1.0)
         self.scale = in_si(options.scale, _power_of_two(size), "scale")
@@ -138,10 +160,13 @@ class TrainedValue(nn.Module):
                 f"the mask of '{name}' needs shape {values.shape}, not {tuple(mask.shape)}"
             )
         self.register_buffer("mask", mask)
-        # Kept as integers, so that the float64 originals survive .float().
-        self.register_buffer("origin_bits", torch.zeros(len(values), dtype=torch.int64))
+        self.register_buffer("origin", torch.zeros(len(values), dtype=torch.float64))
+        negative = torch.from_numpy(_negative(values, sources)) if options.sign else None
+        self.register_buffer("negative", negative, persistent=False)
         self.raw = nn.Parameter(torch.zeros(len(values), dtype=dtype))
         self.assign(values)
+        if dim in _NOT_NEGATIVE | _POSITIVE and self.takes_default_sign:
+            self.keep_sign(1)
         low, high = self._reachable_bounds()
         if low > high:
             raise ValueError(
@@ -149,9 +174,36 @@ class TrainedValue(nn.Module):
                 f"is {self._show_bounds()}"
             )
 
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        # functional_call lends other tensors without coming through here.
+        self._own: tuple[Any, ...] = (param,)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "TrainedValue":
+        exact = self.origin
+        super()._apply(fn, recurse)
+        if self.origin.dtype is not torch.float64:
+            self.origin = exact.to(self.origin.device)
+        self._own = tuple(self._parameters.values()) or self._own
+        return self
+
     @property
-    def origin(self) -> Tensor:
-        return self.origin_bits.view(torch.float64)
+    def _parameter_name(self) -> str | None:
+        """``raw``, or ``raw_orig`` if pruned. None if it is lent, or passes a parametrization."""
+        return next((name for name, each in self._parameters.items() if each is self._own[0]), None)
+
+    @property
+    def takes_default_sign(self) -> bool:
+        unbounded = (self.low, self.high) == (-math.inf, math.inf)
+        return unbounded and not self._chosen_bounds and self.negative is None
+
+    def keep_sign(self, sign: int) -> None:
+        """Bound the values at zero, if they start on the side of this sign."""
+        values = self.origin if self.mask is None else self.origin[self.mask]
+        if sign > 0 and (values >= 0).all():
+            self.low = 0.0
+        elif sign < 0 and (values <= 0).all() and values.any():
+            self.high = 0.0
 
     @property
     def grid(self) -> tuple[float, ...]:
@@ -159,30 +211,51 @@ class TrainedValue(nn.Module):
         return () if self.bits is None else (*self.bits, self.scale * self._keeps_scale)
 
     def check(self, values: np.ndarray) -> None:
-        """Raise a ValueError unless this entry can take these SI values."""
-        name = self.selection.name
-        free = values if self.mask is None else values[self.mask.cpu().numpy()]
+        """Raise a ValueError unless these SI values can be assigned."""
+        if is_parametrized(self, "raw"):
+            raise ValueError(
+                f"'{self.selection.name}' cannot be given values through a parametrization: do "
+                "this before registering it"
+            )
+        self._check_range(values)
+
+    def _free(self, values: np.ndarray) -> np.ndarray:
+        return values if self.mask is None else values[self.mask.cpu().numpy()]
+
+    def _check_range(self, values: np.ndarray) -> None:
+        name, free = self.selection.name, self._free(values)
         if not np.isfinite(values).all():
             raise ValueError(f"'{name}' cannot be trained: some of its values are not finite")
         if self.log and not (free > 0).all():
             raise ValueError(f"'{name}' is trained on a log scale, so it must be positive")
-        if not ((self.low <= free) & (free <= self.high)).all():
+        if self._chosen_bounds and not ((self.low <= free) & (free <= self.high)).all():
             raise ValueError(
                 f"'{name}' spans {self._show(free.min())} to {self._show(free.max())}, but must "
                 f"be {self._show_bounds()}"
             )
 
+    def _follow_signs(self, values: np.ndarray) -> None:
+        """Signs are kept as they start, so those of new values take the place of the old ones."""
+        free = self._free(values)
+        if not self._chosen_bounds and not ((self.low <= free) & (free <= self.high)).all():
+            self.low, self.high = -math.inf, math.inf
+        if self.negative is not None:
+            signs = torch.tensor(np.sign(values), device=self.negative.device)
+            self.negative.copy_(torch.where(signs != 0, signs < 0, self.negative))
+
+    @on_host()
     def assign(self, values: np.ndarray, size: float | None = None) -> None:
         """Take these SI values as the present ones, and ``size`` as their usual size.
 
         The scale follows ``size``, unless the user chose one.
         """
         self.check(values)
+        self._follow_signs(values)
         if size and not self._keeps_scale:
             self.scale = _power_of_two(size)
         with torch.no_grad():
             self.origin.copy_(torch.tensor(values))
-            self.raw.copy_(self._to_raw(self.origin))
+            self._own[0].copy_(self._to_raw(self.origin))
 
     def quantity(self, values: Any) -> Quantity:
         return Quantity(values, dim=get_or_create_dimension(self.dimensions))
@@ -200,37 +273,49 @@ class TrainedValue(nn.Module):
             high = math.floor(min(high, limit - step) / step + 1e-9) * step
         return low, high
 
-    def project(self) -> None:
-        """Put the parameter back inside its bounds, wherever an optimiser has moved it."""
+    def _bounded(self, raw: Tensor) -> Tensor:
+        """Clamp a tensor of raw values in place."""
         low, high = self._reachable_bounds()
         if (low, high) != (-math.inf, math.inf):
-            ends = self._to_raw(torch.tensor([low, high], dtype=torch.float64))
-            self.raw.data.clamp_(*ends.tolist())
+            ends = self._to_raw(torch.tensor([low, high], dtype=torch.float64, device="cpu"))
+            raw.clamp_(*ends.tolist())
+        if self.negative is not None and not self.log:
+            raw.masked_fill_((raw < 0) != self.negative, 0)
+        return raw
+
+    def _project(self) -> None:
+        """Put the parameter back inside its bounds, wherever an optimiser has moved it."""
+        if self._parameter_name:
+            self._bounded(self._own[0].data)
 
     def forward(self, dtype: torch.dtype = torch.float64) -> Tensor:
         """The values in SI units."""
+        self._project()
+        raw: Tensor = self.raw
+        if raw is not self._own[0]:  # pruned, parametrized or lent, and so not ours to edit
+            raw = self._bounded(raw.detach().clone()) + (raw - raw.detach())
         rounds_anyway = dtype is torch.float32 and not self.log
-        value = self.raw.to(dtype if rounds_anyway else torch.float64)
+        value = raw.to(dtype if rounds_anyway else torch.float64)
         value = value.exp() if self.log else value
         value = (value if self.bits is None else round_to_bits(value, self.bits)) * self.scale
         if not rounds_anyway and self.bits is None:
-            value = self._exact(value.detach()) + (value - value.detach())
+            value = self._exact(raw, value.detach()) + (value - value.detach())
         if self.mask is not None:
             value = torch.where(self.mask, value, self.origin.to(value.dtype))
         return value.to(dtype)
 
-    def _exact(self, value: Tensor) -> Tensor:
+    def _exact(self, raw: Tensor, value: Tensor) -> Tensor:
         """Undo the parameter's rounding: at the bounds, and where training has not moved it."""
         start = self._to_raw(self.origin)
-        untouched = (self.raw == start.float()) | (self.raw == start)
+        untouched = (raw == start.float()) | (raw == start)
         return torch.where(untouched, self.origin, value.clamp(self.low, self.high))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        self.project()
+        self._project()
         super()._save_to_state_dict(destination, prefix, keep_vars)
         # A parameter means nothing without these, and their defaults depend on the initial values.
         coding = [self.scale, self.log, self.low, self.high]
-        destination[f"{prefix}coding"] = torch.tensor(coding, dtype=torch.float64)
+        destination[f"{prefix}coding"] = torch.tensor(coding, dtype=torch.float64, device="cpu")
 
     def _load_from_state_dict(
         self,
@@ -242,21 +327,31 @@ class TrainedValue(nn.Module):
         *others: Any,
     ) -> None:
         # torch passes a copy of the user's dictionary.
-        coding, raw = state_dict.pop(f"{prefix}coding", None), state_dict.get(f"{prefix}raw")
+        if (bits := state_dict.pop(f"{prefix}origin_bits", None)) is not None:  # format version 1
+            state_dict[f"{prefix}origin"] = bits.view(torch.float64)
+        coding, key = state_dict.pop(f"{prefix}coding", None), f"{prefix}{self._parameter_name}"
         if coding is None:
             missing.append(f"{prefix}coding")
-        elif raw is not None and raw.shape == self.raw.shape:
-            state_dict[f"{prefix}raw"] = self._recoded(raw, *coding.tolist())
+        elif key in state_dict and state_dict[key].shape == self.origin.shape:
+            state_dict[key] = self._recoded(state_dict[key], *coding.tolist())
+        elif is_parametrized(self, "raw"):
+            self._take_coding(*coding.tolist()[:2])
         super()._load_from_state_dict(state_dict, prefix, metadata, strict, missing, *others)
 
     def _recoded(self, raw: Tensor, scale: float, log: float, low: float, high: float) -> Tensor:
         """The parameter that stands here for the saved values. Takes their scale if it may."""
         values = ((raw.double().exp() if log else raw.double()) * scale).detach().clamp(low, high)
         if low < self.low or high > self.high or self.log > log:
-            self.check(values.cpu().numpy())
+            self._check_range(values.cpu().numpy())
+        self._follow_signs(values.cpu().numpy())
         if not self._keeps_scale:
             self.scale = scale
         return raw if (scale, log) == (self.scale, self.log) else self._to_raw(values)
+
+    def _take_coding(self, scale: float, log: float) -> None:
+        if log != self.log or (self._keeps_scale and scale != self.scale):
+            raise ValueError(f"'{self.selection.name}' was saved with another scale or log")
+        self.scale = scale
 
     def _show(self, value: float) -> str:
         if not any(self.dimensions) or not math.isfinite(value):
@@ -273,16 +368,17 @@ class TrainedValue(nn.Module):
         )
 
     def extra_repr(self) -> str:
-        self.project()
         values = self().detach()
         ends = [float(end) for end in values.aminmax()] if len(values) else []
         span = " to ".join(self._show(end) if end else "0" for end in dict.fromkeys(ends))
         parts = [span if len(values) == 1 else f"{len(values)} values, {span or 'none'}"]
         parts.append(f"{'log ' * self.log}scale {self._show(self.scale)}")
         if not (self.log and (self.low, self.high) == (0, math.inf)):
-            parts.append(self._show_bounds() or "unbounded")
+            parts += [self._show_bounds() or "unbounded" * (self.negative is None)]
+        if self.negative is not None:
+            parts.append("signs kept")
         if self.mask is not None:
             parts.append(f"{int(self.mask.sum())} trained")
         if self.bits is not None:
             parts.append(f"Q{self.bits[0]}.{self.bits[1]}")
-        return f"{self.selection.name}: {', '.join(parts)}"
+        return f"{self.selection.name}: {', '.join(filter(None, parts))}"

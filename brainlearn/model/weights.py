@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from brainlearn.model.trainable import TrainedValue
+from brainlearn.program.conductances import conductance_signs
 from brainlearn.program.constants import Constants
 from brainlearn.program.derivative import backpropagate, influenced
 from brainlearn.program.evaluate import Evaluator
@@ -35,6 +36,14 @@ class Weights:
     spikes: Array
     targets: range
     natural: float | None
+
+
+def keep_conductances_signs(program: Program, trained: Sequence[TrainedValue]) -> None:
+    if free := [value for value in trained if value.takes_default_sign]:
+        signs = conductance_signs(program)
+        for value in free:
+            if len(found := {signs.get(name, 0) for name in value.selection.arrays} - {0}) == 1:
+                value.keep_sign(found.pop())
 
 
 def enlarge_small_scales(program: Program, trained: Sequence[TrainedValue]) -> None:

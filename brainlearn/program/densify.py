@@ -14,7 +14,7 @@ _MOST_PLACES_PER_SYNAPSE = 8
 def fixed_weight(store: Store, event: Expr) -> tuple[Expr, Expr | None] | None:
     """The weight, and any guard on the target, of a store that adds a shared weight on an event."""
     value, guard = store.value, None
-    if not store.adds or store.array.dtype is not DType.REAL or value.op not in ("gate", "where"):
+    if not store.adds or value.dtype is not DType.REAL or value.op not in ("gate", "where"):
         return None
     if value.args[0] is not event or not value.args[2].equals(0):
         return None

@@ -9,6 +9,7 @@ from brainlearn.program.expr import (
     Array,
     DType,
     Expr,
+    Role,
     apply,
     convert,
     loads,
@@ -69,6 +70,8 @@ def backpropagate(seeds: list[tuple[Expr, Expr]], arrays: Container[Array]) -> d
 
 
 def _widens(node: Expr) -> bool:
+    if node.op == "load":
+        return node.array.role is Role.STATE
     return node.op == "convert" and node.args[0].dtype is DType.REAL
 
 

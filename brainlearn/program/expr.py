@@ -263,7 +263,7 @@ def apply(op: str, *operands: Expr | float) -> Expr:
         # Literals are Python's numbers in Brian2, so a product such as N*N must not wrap.
         types = {DType.BOOL: torch.bool, DType.INT: torch.int64}
         tensors = [
-            torch.tensor(arg.value, dtype=types.get(dtype, torch.float64))
+            torch.tensor(arg.value, dtype=types.get(dtype, torch.float64), device="cpu")
             for arg, dtype in zip(args, node.operand_types, strict=True)
         ]
         return as_expr(OPERATORS[op].torch_form(*tensors).item())

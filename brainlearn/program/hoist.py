@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import reduce
 
-import torch
-
 from brainlearn.program.constants import Constants
 from brainlearn.program.expr import (
     ELEMENT,
@@ -23,25 +21,38 @@ from brainlearn.program.expr import (
     transform,
     walk,
 )
-from brainlearn.program.precision import keep_exact, leaves_range, widened
+from brainlearn.program.precision import (
+    is_rounded,
+    keep_exact,
+    leaves_range,
+    widened,
+    with_wide_variables,
+)
+from brainlearn.program.probe import initial_values
 from brainlearn.program.program import Operation, Program
+from brainlearn.program.slow_variables import Ranges, slow_variables
 
 _LARGE_ARRAY = 1000
 
 
-def prepare(program: Program, single_precision: bool) -> Program:
+def prepare(program: Program, single_precision: bool, ranges: Ranges) -> Program:
     """The program that the back ends run. In float64 it rounds as Brian2's abstract code does."""
     operations = tuple(operation.rewritten(_multiply_out) for operation in program.operations)
     if single_precision:
-        constants = Constants(program.values, torch.float64, torch.device("cpu"))
-        operations = tuple(_for_float32(operation, constants) for operation in operations)
+        constants = initial_values(program)
+        slow = slow_variables(program, ranges, constants)
+        operations = tuple(_for_float32(each, program, constants, slow) for each in operations)
     hoister = _Hoister(single_precision)
     return replace(program, operations=tuple(map(hoister.operation, operations)))
 
 
-def _for_float32(operation: Operation, constants: Constants) -> Operation:
-    gathered = operation.rewritten(keep_exact).rewritten(gather_coefficients)
-    return operation.rewritten(widened) if leaves_range(gathered, constants) else gathered
+def _for_float32(
+    operation: Operation, program: Program, constants: Constants, slow: frozenset[Array]
+) -> Operation:
+    narrow = operation.rewritten(keep_exact).rewritten(gather_coefficients)
+    if leaves_range(narrow, program, constants):
+        narrow = operation.rewritten(widened)
+    return with_wide_variables(operation, narrow, slow)
 
 
 def _multiply_out(roots: list[Expr]) -> list[Expr]:
@@ -65,6 +76,8 @@ def gather_coefficients(roots: list[Expr]) -> list[Expr]:
 
     def regroup(node: Expr) -> Expr:
         if node.op == "exp" and node.dtype is DType.WIDE and not node.fixed:
+            if any(map(is_rounded, walk([node]))):
+                return node  # it has been widened on purpose
             # A difference of times needs float64, but the decay over it does not.
             power = node.args[0]
             if power.op == "div" and power.args[1].fixed:

@@ -1,11 +1,13 @@
 """Keep in float64 those parts of a float32 model that would lose more than their last digits."""
 
+from dataclasses import replace
+
 import torch
 
 from brainlearn.program.constants import Constants
 from brainlearn.program.evaluate import Evaluator
-from brainlearn.program.expr import DType, Expr, convert, loads, rebuild, transform, walk
-from brainlearn.program.program import Operation
+from brainlearn.program.expr import Array, DType, Expr, convert, loads, rebuild, transform, walk
+from brainlearn.program.program import Operation, Program
 
 _WIDEST = 1e30  # leaves some room within float32's range for what a coefficient multiplies
 _ELEMENTS_CHECKED = 1000
@@ -18,13 +20,15 @@ def jumps(node: Expr) -> bool:
 
 
 def keep_exact(roots: list[Expr]) -> list[Expr]:
-    """Widen sums with a time in them, and decisions that follow from no float32 value."""
+    """Widen sums with a time in them, decisions that follow from no float32 value, and softplus."""
 
     def rule(node: Expr) -> Expr:
         if node.op in ("add", "sub") and any(map(_is_time, node.args)):
             return _on_wide_operands(node)
-        if jumps(node) and not any(map(_is_rounded, walk([node]))):
+        if jumps(node) and not any(map(is_rounded, walk([node]))):
             return widened([node])[0]
+        if _is_log_of_exp(node):  # whose inner part overflows float32 from 89 on
+            return convert(widened([node])[0], DType.REAL)
         return node
 
     return transform(roots, rule)
@@ -34,14 +38,55 @@ def widened(roots: list[Expr]) -> list[Expr]:
     return transform(roots, _on_wide_operands)
 
 
-def leaves_range(operation: Operation, constants: Constants) -> bool:
+def with_wide_variables(
+    operation: Operation, narrow: Operation, slow: frozenset[Array]
+) -> Operation:
+    """``narrow``, the operation in float32, with ``slow`` variables held and updated in float64."""
+
+    def rule(node: Expr) -> Expr:
+        if node.op == "load" and node.array in slow:
+            return convert(_wide(node.array).at(node.index), DType.REAL)
+        widens = node.op == "convert" and node.dtype is DType.WIDE
+        return node.args[0].args[0] if widens and _is_narrowed(node.args[0]) else node
+
+    def in_float64(node: Expr) -> Expr:
+        if node.op == "load" and node.array in slow:
+            return _wide(node.array).at(node.index)
+        return node.args[0] if _is_narrowed(node) else _on_wide_operands(node)
+
+    stores = []
+    for original, store in zip(operation.stores, narrow.stores, strict=True):
+        if store.array in slow:
+            # What is only added may round, since that is small beside itself.
+            value = store.value if store.adds else transform([original.value], in_float64)[0]
+            store = replace(store, array=_wide(store.array), value=value)
+        stores.append(store)
+    return replace(narrow, stores=tuple(stores)).rewritten(lambda roots: transform(roots, rule))
+
+
+def _wide(array: Array) -> Array:
+    return replace(array, dtype=DType.WIDE)
+
+
+def _is_narrowed(node: Expr) -> bool:
+    return node.op == "convert" and node.dtype is DType.REAL and node.args[0].dtype is DType.WIDE
+
+
+def _is_log_of_exp(node: Expr) -> bool:
+    if node.op not in ("log", "log10", "log1p") or node.dtype is not DType.REAL:
+        return False
+    terms = walk(node.args, stop=lambda part: part.op not in ("add", "sub", "mul", "div"))
+    return any(term.op in ("exp", "expm1", "cosh", "sinh") and not term.fixed for term in terms)
+
+
+def leaves_range(operation: Operation, program: Program, constants: Constants) -> bool:
     """Whether a coefficient, such as (10*pA)**4, shows that float32 cannot hold the operation."""
     coefficients = [
         arg
         for node in walk(operation.expressions, stop=lambda node: node.fixed)
         for arg, dtype in zip(node.args, node.operand_types, strict=True)
         if not node.fixed and dtype is DType.REAL and arg.fixed and arg.op != "load"
-        if all(load.array.name in constants.stored for load in loads([arg]))
+        if all(load.array.name in program.values for load in loads([arg]))
     ]
     size = min(operation.size, _ELEMENTS_CHECKED)
     values = Evaluator(coefficients, size, torch.float64, constants.device)(constants.reader({}))
@@ -56,7 +101,7 @@ def _is_time(node: Expr) -> bool:
     return node.op == "load" or (passes_it_on and any(map(_is_time, node.args)))
 
 
-def _is_rounded(node: Expr) -> bool:
+def is_rounded(node: Expr) -> bool:
     return node.dtype is DType.REAL and node.op in ("load", "fraction")
 
 

@@ -133,12 +133,16 @@ class Input:
 
 @dataclass(frozen=True)
 class SpikeTrain:
-    """The spikes of a SpikeGeneratorGroup that is not an input. A ``period`` of 0 is none."""
+    """The spikes of a SpikeGeneratorGroup that is not an input. A ``period`` of 0 is none.
+
+    ``overdue`` has a step, and the neurons that fire in it besides.
+    """
 
     array: Array
     steps: np.ndarray
     neurons: np.ndarray
     period: int
+    overdue: tuple[int, np.ndarray] = field(default_factory=lambda: (0, np.zeros(0, int)))
 
     @property
     def numbers(self) -> np.ndarray:
@@ -152,7 +156,8 @@ class Program:
 
     ``values`` holds each array's initial or constant value in SI units, and ``dimensions`` its
     powers of the seven base units. ``tallies`` are the state arrays that every call starts at zero,
-    and ``noise_streams`` numbers the objects that draw random numbers.
+    and ``noise_streams`` numbers the objects that draw random numbers. ``equations`` has the rate
+    of change of each integrated variable. Nothing runs those: defaults are derived from them.
     """
 
     operations: tuple[Operation, ...]
@@ -165,6 +170,7 @@ class Program:
     spike_trains: tuple[SpikeTrain, ...] = ()
     tallies: frozenset[str] = frozenset()
     noise_streams: dict[str, int] = field(default_factory=dict)
+    equations: dict[Array, Expr] = field(default_factory=dict)
 
     @property
     def state(self) -> list[Array]:

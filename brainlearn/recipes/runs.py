@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from brainlearn.training.files import write_atomically
+from brainlearn.files import write_atomically
 
 SETTINGS, METRICS = "run.json", "metrics.json"
 OWN_FILES = (SETTINGS, METRICS, "*.safetensors")  # nothing else may write over these

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+
+from brainlearn import encoders
 
 Data = Dataset | tuple[Any, ...]
 Collate = Callable[[list[Any]], Sequence[Any]]
@@ -28,8 +30,8 @@ class Examples:
             )
         if isinstance(data, TensorDataset | Tensor):
             data = (data,) if isinstance(data, Tensor) else tuple(data.tensors)
-        self._columns = list(map(torch.as_tensor, data)) if isinstance(data, tuple) else None
-        self._dataset, self._collate, self._device = data, collate or default_collate, device
+        self._columns = list(map(_as_tensor, data)) if isinstance(data, tuple) else None
+        self._dataset, self._collate, self._device = data, collate or encoders.collate, device
         lengths = set(map(len, [data] if self._columns is None else self._columns))
         if len(lengths) > 1:
             raise ValueError(f"the tensors hold different numbers of examples: {sorted(lengths)}")
@@ -47,3 +49,7 @@ class Examples:
         else:
             parts = [column.index_select(0, indices.to(column.device)) for column in self._columns]
         return [part.to(self._device) if isinstance(part, Tensor) else part for part in parts]
+
+
+def _as_tensor(column: Any) -> Tensor:
+    return column if isinstance(column, Tensor) else torch.as_tensor(column, device="cpu")

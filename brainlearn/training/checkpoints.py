@@ -13,10 +13,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from brainlearn.training.files import write_atomically
+from brainlearn.files import write_atomically
+from brainlearn.host import on_host
 from brainlearn.training.mirrors import differing, fixed_values
 
-VERSION = 1
+VERSION = 2
 
 
 def save_checkpoint(
@@ -65,6 +66,7 @@ def load_checkpoint(
     return _unpack(tree["extra"], tensors)
 
 
+@on_host()
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if not path.is_file():
         raise FileNotFoundError(f"there is no checkpoint at {path}")
@@ -76,13 +78,14 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ValueError(f"{path} is truncated, or is not a checkpoint: {error}") from None
     if "brainlearn" not in metadata:
         raise ValueError(f"{path} is not a brainlearn checkpoint")
-    if metadata["brainlearn"] != str(VERSION):
-        raise ValueError(
-            f"{path} has format version {metadata['brainlearn']}; this release reads {VERSION}"
-        )
+    if (version := metadata["brainlearn"]) not in map(str, range(1, VERSION + 1)):
+        raise ValueError(f"{path} has format version {version}; this release reads 1 to {VERSION}")
     if metadata.get("sha256") != _checksum(metadata.get("content", ""), tensors):
         raise ValueError(f"{path} is damaged: its checksum is wrong")
-    return json.loads(metadata["content"]), tensors
+    tree = json.loads(metadata["content"])
+    if version == "1":
+        tree["fixed"] = {name: {"digest": digest} for name, digest in tree["fixed"].items()}
+    return tree, tensors
 
 
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,24 +12,48 @@ from brainlearn.brian.structure_matching import nameless_places
 from brainlearn.model.module import Mirror
 from brainlearn.program.program import variable_arrays
 
+Summary = dict[str, Any]
+
 
 def mirrors_in(model: nn.Module) -> dict[str, Mirror]:
     return {path: part for path, part in model.named_modules() if isinstance(part, Mirror)}
 
 
-def fixed_values(model: nn.Module) -> dict[str, str]:
-    """A digest of each thing that decides what the mirrors do, and is neither trained nor input."""
-    digests = {}
+def fixed_values(model: nn.Module) -> dict[str, Summary]:
+    """A summary of each value that decides what the mirrors do, and is not trained or an input."""
+    summaries = {}
     for path, mirror in mirrors_in(model).items():
         places = nameless_places(mirror.origin.structure)
         for array, aspect, values in _fixed_arrays(mirror):
             # The owner's place stands for its name, as automatic ones change from build to build.
             owner, name = mirror.origin.place_of(array)
-            content = f"{places.get(owner)}.{name}{aspect}".encode()
-            content += np.asarray(values, "<f8").tobytes()
+            place = f"{places.get(owner)}.{name}{aspect}".encode()
             label = f"{path}:{array}{aspect}".removeprefix(":")
-            digests[label] = hashlib.sha256(content).hexdigest()[:16]
-    return digests
+            summaries[label] = _summary(place, np.asarray(values, "<f8"))
+    return summaries
+
+
+def _summary(place: bytes, values: np.ndarray) -> Summary:
+    """Processors differ in the last bit of functions such as tanh, which no digest forgives.
+
+    So there are also some random sums of the finite values, which such differences hardly move.
+    """
+    finite = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+    signs = np.random.PCG64(0).random_raw(len(values)).astype("<u8").view("<i2").reshape(-1, 4)
+    with np.errstate(all="ignore"):
+        was_float32 = (finite == finite.astype(np.float32)).all() and (finite % 1).any()
+        size = np.hypot.reduce(finite, initial=0)
+        rest = np.nan_to_num(values - finite, nan=1)
+    return {
+        "digest": _digest(place + values.tobytes()),
+        "place": _digest(place + rest.astype("<f8").tobytes()),
+        "sums": [float(finite @ (column / 2**15)) for column in signs.T],
+        "slack": float(size * (1e-6 if was_float32 else 1e-11)),
+    }
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _fixed_arrays(mirror: Mirror) -> Iterator[tuple[str, str, Any]]:
@@ -55,7 +78,18 @@ def _fixed_arrays(mirror: Mirror) -> Iterator[tuple[str, str, Any]]:
             yield name, f"[{first}:].masked", frozen
 
 
-def differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
+def differing(ours: dict[str, Summary], theirs: dict[str, Summary]) -> list[str]:
     """Those of our values that have no equal among theirs."""
-    mine, other = Counter(ours.values()), Counter(theirs.values())
-    return [name for name, digest in ours.items() if mine[digest] > other[digest]]
+    left, names = [*theirs.values()], []
+    for name, own in ours.items():
+        if equal := next((other for other in left if _agree(own, other)), None):
+            left.remove(equal)
+        else:
+            names.append(name)
+    return names
+
+
+def _agree(own: Summary, other: Summary) -> bool:
+    if own["place"] != other.get("place"):
+        return own["digest"] == other["digest"]
+    return np.allclose(own["sums"], other["sums"], rtol=0, atol=own["slack"])

@@ -46,7 +46,8 @@ class Objective(nn.Module):
         metrics = given if isinstance(given, Mapping) else {"loss": given}
         if not isinstance(metrics.get("loss"), Tensor):
             raise TypeError("the loss function must return a tensor, or a dict with one at 'loss'")
-        return {name: torch.as_tensor(value).double().mean() for name, value in metrics.items()}
+        device = metrics["loss"].device
+        return {k: torch.as_tensor(v, device=device).double().mean() for k, v in metrics.items()}
 
     def _seed(self, mirror: Mirror, tensors: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Tie noise to the example, so that neither its batch nor its process can change it."""

@@ -56,7 +56,8 @@ class Trainer:
     healthy_rates
         In Hz. Outside this range a spike monitor's group is reported as silent or saturated.
     collate
-        Makes a batch from a ``Dataset``'s examples, as in a ``DataLoader``.
+        Makes a batch from a ``Dataset``'s examples, as in a ``DataLoader``. By default
+        `brainlearn.encoders.collate`, which also takes sparse spikes.
     progress
         Whether to show the progress, with firing rates.
     """
@@ -180,7 +181,7 @@ class Trainer:
         for draw in range(draws):
             with torch.no_grad(), self._pass(draw, training=False) as random:
                 seeds = random.bit_generator.random_raw(len(examples))
-                for share, _ in self._shares(torch.arange(len(examples)), batch_size):
+                for share, _ in self._shares(torch.arange(len(examples), device="cpu"), batch_size):
                     if len(share):
                         metrics = self._objective(examples.batch(share), seeds[share.numpy()])
                         tally.add(len(share), metrics, self._objective.rates)

@@ -60,18 +60,27 @@ template <class Half, int... lane> INLINE auto joined(Half low, Half high) {
 #define HALF_THE_LANES 0, 1
 #endif
 
+template <class To, class From> INLINE To cast_lanes(From a) {
+#if defined(__clang__) || __GNUC__ >= 9
+    return __builtin_convertvector(a, To);
+#else
+    To result = {};
+    for (unsigned lane = 0; lane < sizeof a / sizeof a[0]; ++lane) result[lane] = a[lane];
+    return result;
+#endif
+}
+
 template <class To, class From> INLINE Vec<To> converted(Vec<From> a) {
     Vec<To> result;
     typedef typename Vec<To>::Part Part;
     if constexpr (Vec<To>::PARTS == Vec<From>::PARTS) {
-        EACH_PART(To) result.part[p] = __builtin_convertvector(a.part[p], Part);
+        EACH_PART(To) result.part[p] = cast_lanes<Part>(a.part[p]);
     } else if constexpr (Vec<To>::PARTS == 2) {
         typedef typename Vec<From>::Part Whole;
-        EACH_PART(To) result.part[p] = __builtin_convertvector((half_of<Whole, HALF_THE_LANES>(a.part[0], p)), Part);
+        EACH_PART(To) result.part[p] = cast_lanes<Part>(half_of<Whole, HALF_THE_LANES>(a.part[0], p));
     } else {
         typedef typename Native<To, LANES / 2>::type Half;
-        result.part[0] = joined<Half, HALF_THE_LANES>(
-            __builtin_convertvector(a.part[0], Half), __builtin_convertvector(a.part[1], Half));
+        result.part[0] = joined<Half, HALF_THE_LANES>(cast_lanes<Half>(a.part[0]), cast_lanes<Half>(a.part[1]));
     }
     return result;
 }

@@ -23,7 +23,7 @@ _GENERATION = 5 * second
 def run(args: Namespace) -> dict[str, Any]:
     train, validation, test = _load_digits(args)
     for shown in [test, *[train] * args.finetune]:
-        check_rates(input_rates(shown.images, shown.images.shape[1], args.input_rate * Hz))
+        check_rates(input_rates(shown.images, shown.images.shape[1], args.input_rate * Hz, 0, True))
     dbn, seconds = training.trained_network(args, train)
     if not runs.is_first_process():
         return {}
