@@ -7,8 +7,8 @@ GPU_PYTHON ?= $(GPU_VENV)/bin/python
 CUDA_TOOLS := 'cuda-toolkit[cccl,crt,cudart,curand,nvcc,nvvm,profiler]==13.0.2'
 NVRTC := 'cuda-toolkit[nvrtc]==13.0.2' 'cuda-bindings==13.*'
 TOOLKIT = $(abspath $(wildcard $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13))
-KERNEL_TESTS := tests/cuda/test_cuda_kernels.py
-STANDALONE_TESTS := tests/cuda/test_standalone.py
+KERNEL_TESTS := tests/backends/cuda/test_cuda_kernels.py
+STANDALONE_TESTS := tests/backends/cuda/test_standalone.py
 
 .PHONY: test-cuda test-gpu
 
@@ -22,7 +22,7 @@ $(CUDA_VENV)/installed: setup.cfg cuda.mk
 test-cuda: install $(CUDA_VENV)/installed
 	$(PIP) $(NVRTC)
 	CUDA_PATH='$(TOOLKIT)' $(CUDA_VENV)/bin/pytest $(STANDALONE_TESTS) \
-		tests/cuda/test_cuda_builds.py tests/cuda/test_host_threads.py
+		tests/backends/cuda/test_cuda_builds.py tests/backends/cuda/test_host_threads.py
 	OMP_NUM_THREADS=1 LD_PRELOAD="$$(g++ -print-file-name=libtsan.so)" \
 		TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \
 		$(BIN)/python -m pytest --capture=sys --sanitized $(KERNEL_TESTS)
@@ -36,5 +36,5 @@ $(GPU_VENV)/installed: setup.cfg cuda.mk
 # To use an environment that has all this already: make test-gpu GPU_PYTHON=python
 test-gpu: $(if $(filter $(GPU_VENV)/%,$(GPU_PYTHON)),$(GPU_VENV)/installed)
 	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --numprocesses 8 -rfEs --gpu \
-		$(KERNEL_TESTS) $(STANDALONE_TESTS) tests/cuda/test_gpu.py
+		$(KERNEL_TESTS) $(STANDALONE_TESTS) tests/backends/cuda/test_gpu.py
 	$(GPU_PYTHON) benchmarks/gpu.py $(BENCH)

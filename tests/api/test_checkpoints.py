@@ -136,7 +136,9 @@ def test_a_full_disk_leaves_the_old_file(saved, monkeypatch):
 
 def test_a_file_of_format_version_1_still_opens():
     model = build(weight=40)
-    extra = bl.load_checkpoint(Path(__file__).with_name("version-1.safetensors"), model)
+    extra = bl.load_checkpoint(
+        Path(__file__).parents[1] / "stored/version-1/network.safetensors", model
+    )
     assert extra == {"note": "the default network of this file"}
     assert (model.value(0) == 0.3).all()
 

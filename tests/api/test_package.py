@@ -7,7 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 USE = """
 import brainlearn as bl
 from brainlearn.datasets import load_mnist

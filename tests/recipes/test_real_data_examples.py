@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy.io import wavfile
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = ["--hidden", "16", "--simulator", "numpy"]
 
 

@@ -30,7 +30,7 @@ import brainlearn as bl
 from brainlearn.fitting.distance import Distance
 from brainlearn.fitting.quasi_newton import minimise
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 LEAKY = """dv/dt = (g*(E - v) + I)/C : volt (unless refractory)
            g : siemens
            I : amp"""

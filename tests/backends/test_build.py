@@ -78,7 +78,9 @@ def test_kernels_pass_address_and_undefined_behaviour_sanitizers(cache):
     chosen = os.environ.get(
         "SANITIZED_TESTS", "are_the_interpreters and mixed_delays or every_form"
     )
-    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("gradients", "kernels")]
+    files = [
+        str(Path(__file__).with_name(f"test_{name}.py")) for name in ("kernel_gradients", "kernels")
+    ]
     command = [sys.executable, "-m", "pytest", "-qs", "-pno:cacheprovider", *files, "-k", chosen]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
