@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data._utils import collate as collating
 
 from brainlearn.host import on_host
-from brainlearn.model.clocked_spikes import clocked, common_step, plain
+from brainlearn.model import clocked, common_step, plain
 
 # Brian2's allowance, in steps, for a time that rounding has put just before its step.
 _SLACK = 1e-3
@@ -24,7 +24,10 @@ _MICROSECOND = 1e-6
 
 @on_host()
 def poisson(
-    rates: Any, duration: Any, dt: Any = None, generator: torch.Generator | None = None
+    rates: Any,
+    duration: Quantity,
+    dt: Quantity | None = None,
+    generator: torch.Generator | None = None,
 ) -> Tensor:
     """Spike in each step with probability ``rate*dt``, as a ``PoissonGroup`` does.
 
@@ -56,7 +59,7 @@ def poisson(
 
 
 @on_host()
-def latency(values: Any, duration: Any, dt: Any = None) -> Tensor:
+def latency(values: Any, duration: Quantity, dt: Quantity | None = None) -> Tensor:
     """One spike for each value in (0, 1], at ``(1 - value)*duration``. Zero gives none.
 
     ``values`` has shape (batch, neurons).
@@ -73,8 +76,8 @@ def latency(values: Any, duration: Any, dt: Any = None) -> Tensor:
 def events(
     recordings: Iterable[Any],
     size: int | Sequence[int],
-    duration: Any = None,
-    dt: Any = None,
+    duration: Quantity | None = None,
+    dt: Quantity | None = None,
     *,
     merge: bool = False,
     crop: bool = False,
@@ -192,7 +195,7 @@ def _from_start(times: np.ndarray, tick: float, start: Any) -> np.ndarray:
     return times * tick - float(start or 0)
 
 
-def _refuse_late_start(times: np.ndarray, duration: Any, trial: int) -> None:
+def _refuse_late_start(times: np.ndarray, duration: Quantity, trial: int) -> None:
     first = times.min(initial=math.inf)
     latest = math.inf if duration is None else _seconds(duration, "duration")
     if len(times) and (first >= latest or first > max(1, times.max() - first)):
@@ -256,15 +259,15 @@ def _rows(values: Any, name: str) -> Tensor:
     return rows.double()
 
 
-def _seconds(time: Any, name: str) -> float:
+def _seconds(time: Quantity, name: str) -> float:
     if not have_same_dimensions(time, second) or not 0 < float(time) < math.inf:
         raise ValueError(f"{name} must be a positive time, as in 1*ms, not {time!r}")
     return float(time)
 
 
-def _step(dt: Any) -> float:
+def _step(dt: Quantity) -> float:
     return _seconds(defaultclock.dt if dt is None else dt, "dt")
 
 
-def _steps(duration: Any, step: float) -> int:
+def _steps(duration: Quantity, step: float) -> int:
     return max(math.ceil(_seconds(duration, "duration") / step - _SLACK), 1)

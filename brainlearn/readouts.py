@@ -5,17 +5,18 @@ Traces hold SI values, so their readouts take a ``unit``: the change that is wor
 
 from typing import Any
 
+from brian2 import BrianObject
 from torch import Tensor
 
-from brainlearn.model.results import Result
+from brainlearn.model import Result
 
 
-def rate(out: Result, monitor: Any) -> Tensor:
+def rate(out: Result, monitor: BrianObject | str) -> Tensor:
     """The firing rates at a ``SpikeMonitor``, in Hz."""
     return out[monitor].count / out.schedule.duration
 
 
-def first_spike_time(out: Result, monitor: Any) -> Tensor:
+def first_spike_time(out: Result, monitor: BrianObject | str) -> Tensor:
     """The time to each neuron's first spike, in seconds, or the run's length if it has none."""
     still_silent = (1 - out[monitor].spikes).cumprod(1)
     dt = next(clock.dt for clock in out.schedule.clocks if clock.name == out.member(monitor).clock)

@@ -29,9 +29,9 @@ import brian2
 import torch
 
 import brainlearn as bl
-from brainlearn.backends.build import cache_folder
-from brainlearn.brian.script import ScriptError, capture_script
-from brainlearn.comparison.compare import compare
+from brainlearn.brian import ScriptError, capture_script
+from brainlearn.comparison import compare
+from brainlearn.files import cache_folder
 
 PASSING = ("match", "refused", "no run")
 

@@ -36,8 +36,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import differential_evolution
 
 import brainlearn as bl
-from brainlearn.fitting.distance import Distance
-from brainlearn.fitting.problem import Range
+from brainlearn.fitting import Distance, Range
 
 MODEL, DT, WINDOW = bl.load_equations("cortical_hh"), 0.05 * ms, 200 * ms
 BOUNDS = {

@@ -5,11 +5,14 @@ import brian2
 import pytest
 import torch
 
+from brainlearn.lowering import pipeline
+
 
 def pytest_configure(config):
     # Tests run side by side, one to a core, and leave the user's own build cache alone.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    pipeline.VERIFY_EACH_PASS = True
     os.environ.setdefault("BRAINLEARN_CACHE", str(config.rootpath / ".pytest_cache" / "kernels"))
 
 

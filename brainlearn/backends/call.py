@@ -7,8 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from brainlearn.program.clocks import Schedule
-from brainlearn.program.expr import Array
+from brainlearn.ir import Array, Name, Schedule
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,8 @@ class Call:
     trials: int
     schedule: Schedule
     constant: Callable[[Array], Tensor]
-    start: Mapping[str, Tensor]
-    trains: Mapping[str, Tensor]
+    start: Mapping[Name, Tensor]
+    trains: Mapping[Name, Tensor]
     real: torch.dtype
     device: torch.device
 
@@ -35,9 +34,9 @@ class Outcome:
     ``events`` may have, for a record of events, a cheaper function for where it is not zero.
     """
 
-    final: dict[str, Tensor]
-    records: dict[str, Callable[[], Tensor]]
-    events: dict[str, Callable[[], Tensor]] = field(default_factory=dict)
+    final: dict[Name, Tensor]
+    records: dict[Name, Callable[[], Tensor]]
+    events: dict[Name, Callable[[], Tensor]] = field(default_factory=dict)
 
 
 class Backend(Protocol):
@@ -46,8 +45,8 @@ class Backend(Protocol):
     def run(self, call: Call) -> Outcome: ...
 
 
-def not_spikes(name: str) -> ValueError:
+def not_spikes(group: str) -> ValueError:
     return ValueError(
-        f"the spikes for '{name.removesuffix('.train')}' must be 0 or 1: as in Brian2, a neuron "
+        f"the spikes for '{group}' must be 0 or 1: as in Brian2, a neuron "
         "fires at most once in a step"
     )

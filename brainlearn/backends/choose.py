@@ -3,15 +3,12 @@
 import warnings
 from functools import cache
 
-from brainlearn.backends.build import CompilerError
 from brainlearn.backends.call import Backend
 from brainlearn.backends.cpu import Cpu
 from brainlearn.backends.cuda import Cuda
 from brainlearn.backends.interpreter import Interpreter
-from brainlearn.backends.kernels import KernelBackend
-from brainlearn.backends.launch import Target
-from brainlearn.program.constants import Constants
-from brainlearn.program.program import Program
+from brainlearn.backends.kernels import CompilerError, KernelBackend, Target
+from brainlearn.ir import Constants, Program
 
 BACKENDS = ("auto", "torch", "cpp", "cuda")
 _DEVICES = {"cpp": "cpu", "cuda": "cuda"}
@@ -25,20 +22,20 @@ def make_backend(
     real, device = constants.real, constants.device
     chosen = name if name != "auto" else _FASTEST.get(device.type, "torch")
     if chosen == "torch":
-        return Interpreter(program)
+        return Interpreter(program, constants, changing)
     if device.type != _DEVICES[chosen]:
         raise ValueError(
             f"backend='{name}' cannot run a model that is on {device}: move it with "
             f"model.to('{_DEVICES[chosen]}')"
         )
     try:
-        target: Target = Cpu(real) if chosen == "cpp" else Cuda(real, device)
+        target: Target = Cpu() if chosen == "cpp" else Cuda(real, device)
         return KernelBackend(program, constants, changing, target)
     except CompilerError as error:
         if name != "auto":
             raise
         _warn_once(f"brainlearn is using its much slower torch interpreter, because {error}")
-        return Interpreter(program)
+        return Interpreter(program, constants, changing)
 
 
 @cache

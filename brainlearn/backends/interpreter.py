@@ -9,11 +9,25 @@ from torch import Tensor
 
 from brainlearn import host
 from brainlearn.backends.call import Call, Outcome, not_spikes
-from brainlearn.backends.memory import refuse_if_too_large
-from brainlearn.program.densify import fixed_weight
-from brainlearn.program.evaluate import Evaluator, start_of
-from brainlearn.program.expr import TRUE, Array, DType, Expr, Role, Varies
-from brainlearn.program.program import Operation, Program, Store
+from brainlearn.backends.kernels import refuse_if_too_large
+from brainlearn.ir import (
+    TRUE,
+    Array,
+    Constants,
+    DType,
+    Evaluator,
+    Expr,
+    Name,
+    Operation,
+    Program,
+    Role,
+    Store,
+    Varies,
+    Verifier,
+    start_of,
+    tick_array,
+)
+from brainlearn.lowering import fixed_weight
 
 # Past this many synapses, autograd's copy of every trial's events at every synapse is too large.
 _MANY_SYNAPSES = 4096
@@ -25,18 +39,19 @@ class Interpreter:
 
     name = "torch"
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, constants: Constants, changing: frozenset[str]) -> None:
+        Verifier(program, constants, changing).operations(program.operations)
         self._program = program
 
     def run(self, call: Call) -> Outcome:
         if call.device.type == "cpu":  # elsewhere torch's own error comes in good time
             refuse_if_too_large(self._needs(call), host.free_bytes)
         run = _Run(self._program, call)
-        steps = [_Step(operation, run) for operation in self._program.operations]
+        operations = [_ReadyOperation(operation, run) for operation in self._program.operations]
         for run.tick in range(len(call.schedule)):
-            for step in steps:
-                if step.due[run.tick]:
-                    step()
+            for operation in operations:
+                if operation.due[run.tick]:
+                    operation()
         final = {name: value.expand(call.trials, -1) for name, value in run.state.items()}
         return Outcome(final, {array.name: partial(run.record, array) for array in run.rows})
 
@@ -68,10 +83,10 @@ class _Run:
         self._tables: dict[str, Tensor] = {}
         self._trains = {name: self._steps_of(name, train) for name, train in call.trains.items()}
 
-    def _steps_of(self, name: str, train: Tensor) -> tuple[Tensor, ...]:
+    def _steps_of(self, name: Name, train: Tensor) -> tuple[Tensor, ...]:
         train = train.to_dense()
         if train.dtype is not torch.bool and ((train != 0) & (train != 1)).any():
-            raise not_spikes(name)
+            raise not_spikes(name.owner)
         return train.unbind(1)
 
     def read(self, array: Array) -> Tensor:
@@ -79,7 +94,9 @@ class _Run:
             return self.state[array.name]
         dtype, tables = array.dtype.in_torch(self.call.real), self.call.schedule.tables
         if array.role is Role.SERIES:
-            return self._trains[array.name][tables[f"{array.clock}.sample"][self.tick]].to(dtype)
+            return self._trains[array.name][
+                tables[tick_array(str(array.clock), "sample").name][self.tick]
+            ].to(dtype)
         if array.role is not Role.TICK:
             return self.call.constant(array)
         if array.name not in self._tables:
@@ -110,7 +127,7 @@ class _Run:
         return torch.stack([row.to(dtype) for row in self.rows[array]], 1)
 
 
-class _Step:
+class _ReadyOperation:
     """One operation, ready to run at each tick of a call."""
 
     def __init__(self, operation: Operation, run: _Run) -> None:
@@ -136,16 +153,30 @@ class _Step:
             order = torch.argsort(self._per_element(operation.event.index), stable=True)
         if not operation.serial:
             return [None] if (order.diff() > 0).all() else [order[None].int()]
-        indices = {store.index for store in operation.stores if not store.adds}
-        if any(Varies.TRIAL in index.varies for index in indices):
+        written = {store.array for store in operation.stores}
+        writes = dict.fromkeys(store.target for store in operation.stores)
+        reads = [load for load in operation.reads if load.array in written and load not in writes]
+        if not all(
+            place.index.fixed and Varies.TRIAL not in place.index.varies
+            for place in (*writes, *reads)
+        ):
             return list(order.int()[:, None, None])
-        places = [self._per_element(index).tolist() for index in indices]
-        latest: dict[tuple[int, int], int] = {}
+        # An element waits for all that write what it uses, or still read what it writes.
+        tables = {place: self._per_element(place.index).tolist() for place in (*writes, *reads)}
+        earliest: dict[tuple[Array, int], int] = {}
+        last_read: dict[tuple[Array, int], int] = {}
         rounds: dict[int, list[int]] = {}
         for element in order.tolist():
-            keys = [(side, table[element]) for side, table in enumerate(places)]
-            turn = 1 + max(latest.get(key, -1) for key in keys)
-            latest.update(dict.fromkeys(keys, turn))
+            own, others = (
+                [(place.array, tables[place][element]) for place in each]
+                for each in (writes, reads)
+            )
+            turn = max(
+                *(earliest.get(key, 0) for key in own + others),
+                *(last_read.get(key, 0) for key in own),
+            )
+            earliest.update(dict.fromkeys(own, turn + 1))
+            last_read.update({key: max(turn, last_read.get(key, 0)) for key in others})
             rounds.setdefault(turn, []).append(element)
         return [order.new_tensor([rounds[turn]], dtype=torch.int32) for turn in sorted(rounds)]
 
@@ -175,7 +206,7 @@ class _Step:
         run, event = self._run, self._operation.event
         assert event is not None
         events = run.read(event.array)
-        results: dict[str, Tensor] = {}
+        results: dict[Name, Tensor] = {}
         for store, matrix, guard in self._matrices:
             change = (events if store.value.op == "gate" else events.detach()) @ matrix
             if guard is not None:

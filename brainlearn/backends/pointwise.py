@@ -7,19 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainlearn.backends.build import CompilerError
 from brainlearn.backends.cpu import Cpu
-from brainlearn.backends.launch import Job, Launch
-from brainlearn.backends.render import Names
+from brainlearn.backends.kernels import CompilerError, Job, Launch, Names
 from brainlearn.host import on_host
-from brainlearn.program.evaluate import Evaluator
-from brainlearn.program.expr import ELEMENT, TRUE, Array, DType, Expr, Role
-from brainlearn.program.loops import Loop
-from brainlearn.program.plan import Kernel, Plan
-from brainlearn.program.program import Store
+from brainlearn.ir import (
+    ELEMENT,
+    TRUE,
+    Action,
+    Array,
+    DType,
+    Evaluator,
+    Expr,
+    Kind,
+    Name,
+    Role,
+    Store,
+)
+from brainlearn.lowering import Kernel, Loop, Plan
 
 _ROW = 1024  # elements that a kernel takes for a trial
-_RESULT = Array("result", _ROW, DType.REAL, Role.TRIAL)
+_RESULT = Array(Name("", "result", Kind.SCRATCH), _ROW, DType.REAL, Role.TRIAL)
 _WORTH_COMPILING = 10_000
 
 
@@ -46,9 +53,9 @@ class Pointwise:
         for name, value in arguments.items():
             size, role = (1, Role.SHARED) if value.numel() == 1 else (_ROW, Role.TRIAL)
             flat = (value if size == 1 else value.expand(shape)).reshape(1, -1)
-            given[Array(name, size, DType.REAL, role)] = flat
+            given[Array(Name("", name), size, DType.REAL, role)] = flat
         if (key := tuple(given)) not in self._roots:
-            loads = {a.name: a.at(ELEMENT if a.role is Role.TRIAL else 0) for a in given}
+            loads = {a.name.variable: a.at(ELEMENT if a.role is Role.TRIAL else 0) for a in given}
             self._roots[key] = self._formula(loads)
         root, count = self._roots[key], math.prod(shape)
         plain = not (torch.is_grad_enabled() and any(x.requires_grad for x in given.values()))
@@ -86,9 +93,11 @@ class Pointwise:
 
 
 def _compiled(root: Expr) -> tuple[Launch, list[Array]] | None:
-    kernel = Kernel((Loop("pointwise", TRUE, (Store(_RESULT, ELEMENT, root),), _ROW),), (), ())
+    kernel = Kernel(
+        (Loop(Action.STATEMENTS, TRUE, (Store(_RESULT, ELEMENT, root),), _ROW),), (), ()
+    )
     names = Names(Plan(kernel, None, frozenset()), kernel, torch.float64.itemsize)
     try:
-        return Cpu(torch.float64).compile([(kernel, names)])[0], kernel.arguments
+        return Cpu().compile([(kernel, names)])[0], kernel.arguments
     except CompilerError:
         return None

@@ -17,6 +17,7 @@ import numpy as np
 from brian2 import (
     DimensionMismatchError,
     Equations,
+    Group,
     NeuronGroup,
     StateUpdateMethod,
     Synapses,
@@ -105,7 +106,7 @@ class NeuronModel:
         return group
 
     def synapses(
-        self, source: Any, target: Any, kind: str | None = None, **options: Any
+        self, source: Group, target: Any, kind: str | None = None, **options: Any
     ) -> Synapses:
         """Make ``Synapses`` onto neurons of this model, not yet connected. Their weight is ``w``.
 

@@ -15,11 +15,11 @@ from typing import Any
 from unittest.mock import patch
 
 import matplotlib
-from brian2 import Network, second
+from brian2 import Network, Quantity, second
 from brian2.core.namespace import get_local_namespace
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 
-from brainlearn.brian.blocks import ordinary_network
+from brainlearn.brian.read import ordinary_network
 
 
 class ScriptError(ValueError):
@@ -31,7 +31,7 @@ class Script:
     """A network that is about to run, with the duration and names that its ``run`` would use."""
 
     net: Network
-    duration: Any
+    duration: Quantity
     namespace: dict[str, Any]
 
 
@@ -50,7 +50,7 @@ def capture_script(path: str | Path) -> Script:
 
     def run(
         net: Network,
-        duration: Any,
+        duration: Quantity,
         report: Any = None,
         report_period: Any = None,
         namespace: Mapping[str, Any] | None = None,

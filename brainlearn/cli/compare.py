@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from brainlearn.brian.simulators import check_simulator
+    from brainlearn.brian import check_simulator
 
     simulators = args.simulator or ["cpp_standalone"]
     for simulator in simulators:

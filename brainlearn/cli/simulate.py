@@ -14,8 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from brainlearn.brian.simulators import check_simulator
-    from brainlearn.comparison.activity import measure_activity
+    from brainlearn.brian import check_simulator
+    from brainlearn.comparison import measure_activity
 
     check_simulator(args.simulator)
     subject = load_subject(args)

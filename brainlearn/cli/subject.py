@@ -80,7 +80,7 @@ def load_subject(args: Namespace) -> Subject:
 
         net, model, tensors, options = load_run(args.source)
     else:
-        from brainlearn.brian.script import capture_script
+        from brainlearn.brian import capture_script
 
         script = capture_script(args.source)
         net, model, tensors = script.net, None, ()

@@ -41,7 +41,7 @@ def run(args: Namespace) -> int:
         _adopt_settings(args)
     args.device = _checked_device(args.device)
     if runs.is_first_process():
-        from brainlearn.brian.simulators import check_simulator  # loads Brian2
+        from brainlearn.brian import check_simulator
 
         check_simulator(args.simulator)
     try:

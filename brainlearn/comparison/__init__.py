@@ -1,1 +1,8 @@
 """Run a network in Brian2 itself, and compare that with its mirror."""
+
+from brainlearn.comparison.activity import measure_activity
+from brainlearn.comparison.comparing import compare
+from brainlearn.comparison.report import Comparison
+from brainlearn.comparison.simulating import simulate
+
+__all__ = ["Comparison", "compare", "measure_activity", "simulate"]

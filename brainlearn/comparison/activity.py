@@ -9,14 +9,12 @@ import numpy as np
 from brian2 import Network
 from torch import Tensor
 
-from brainlearn.brian.reading import Reading
-from brainlearn.brian.simulators_results import events_of
-from brainlearn.brian.sync_origin import Counterpart
+from brainlearn.brian import Counterpart, Reading, events_of
 from brainlearn.comparison.rasters import overlaid_rasters
 from brainlearn.comparison.recorded import RecordedResult
 from brainlearn.comparison.report import table
-from brainlearn.comparison.simulate import plan_run, run_simulator
-from brainlearn.model.module import Mirror
+from brainlearn.comparison.simulating import plan_run, run_simulator
+from brainlearn.model import Mirror
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Activity:
             variables = {
                 key: load
                 for key, load in member.variables.items()
-                if key != "lastspike" or load.array.name == f"{name}.{key}"
+                if key != "lastspike" or load.array.name.owner == name
             }
             if member.records_events:
                 events, times = result.events(name), result.schedule.times(member.clock)

@@ -7,14 +7,13 @@ import numpy as np
 
 from brainlearn.comparison.recorded import RecordedResult
 from brainlearn.comparison.report import Divergence, VariableError
-from brainlearn.program.expr import Array, DType, Role
-from brainlearn.program.program import Member
+from brainlearn.ir import Array, DType, Member, Role
 
-_BLOCK_VALUES = 2**22
+_CHUNK_VALUES = 2**22
 
 
-def in_blocks(trials: int, size: int) -> Iterator[range]:
-    step = max(_BLOCK_VALUES // max(size, 1), 1)
+def in_chunks(trials: int, size: int) -> Iterator[range]:
+    step = max(_CHUNK_VALUES // max(size, 1), 1)
     return (range(first, min(first + step, trials)) for first in range(0, trials, step))
 
 
@@ -68,7 +67,7 @@ def shared_variables(
             if variable not in other.variables or compared_as_events:
                 continue
             own, their = load.array, other.variables[variable].array
-            linked = not own.name.startswith(f"{name}.")
+            linked = own.name.owner != name
             if not linked and (own.name in ours.recording or their.name in theirs.recording):
                 yield other, variable, own, their
 
@@ -93,11 +92,11 @@ def compare_variable(
     own, their = arrays
     samples = _samples(ours, own)
 
-    def blocks() -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray]]:
-        for trials in in_blocks(ours.trials, samples * len(own)):
+    def chunks() -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray]]:
+        for trials in in_chunks(ours.trials, samples * len(own)):
             shape = len(trials), samples, len(own)
-            a = ours.block(own, trials).reshape(shape).astype(float)
-            b = theirs.block(their, trials).reshape(shape).astype(float)
+            a = ours.in_trials(own, trials).reshape(shape).astype(float)
+            b = theirs.in_trials(their, trials).reshape(shape).astype(float)
             with np.errstate(invalid="ignore"):
                 error = np.abs(a - b)
             if not np.isfinite(error).all():
@@ -106,13 +105,13 @@ def compare_variable(
             yield trials, a, b, error
 
     largest, scale = 0.0, 0.0 if initial is None else _size(initial)
-    for _, a, b, error in blocks():
+    for _, a, b, error in chunks():
         largest, scale = max(largest, float(error.max(initial=0))), max(scale, _size(a), _size(b))
     summary = VariableError(largest, scale, ours.trials * samples * len(own))
     first, schedule = None, ours.schedule
     end = [schedule.start + schedule.duration]
     times = schedule.times(str(own.clock)) if own.role is Role.SERIES else end
-    for trials, a, b, error in blocks() if largest > tolerance * scale else ():
+    for trials, a, b, error in chunks() if largest > tolerance * scale else ():
         wrong = (error > tolerance * scale).transpose(1, 0, 2)
         sample, trial, element = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
         if wrong.any() and (first is None or times[sample] < first.time):

@@ -11,14 +11,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from brainlearn.comparison.differences import compare_events, in_blocks
+from brainlearn.comparison.differences import compare_events, in_chunks
 from brainlearn.comparison.recorded import RecordedResult
 from brainlearn.comparison.report import Rounding
 from brainlearn.errors import DivergenceError
-from brainlearn.program.expr import Array, DType, Role, loads
-from brainlearn.program.program import Program, Store
+from brainlearn.ir import Array, DType, Kind, Name, Program, Role, Store, loads
 
-_NUDGE = Array("comparison.nudge", 1, DType.WIDE, Role.SHARED)
+_NUDGE = Array(Name("", "nudge", Kind.CALL), 1, DType.WIDE, Role.SHARED)
 _NUDGES = (1e-3, -1e-3, 5e-4, -5e-4)
 _FEW_SPIKES, _SHARE_OF_SPIKES, _SHARE_OF_SCALE = 2, 0.01, 1e-3
 # A sum over many spikes varies less than the last value of a variable with one element does.
@@ -36,9 +35,7 @@ def check_rounding(
     except DivergenceError as error:
         return Rounding(0, [str(error)])
     stores = (store for operation in program.operations for store in operation.stores)
-    arrays = {
-        s.array for s in stores if _accumulates(s, program) and s.array.name in exact.recording
-    }
+    arrays = {s.array for s in stores if _accumulates(s) and s.array.name in exact.recording}
     suspects: dict[str | Array, float] = {}  # how far each is off, beyond what is always allowed
     for monitor in watched:
         allowed = _FEW_SPIKES + _SHARE_OF_SPIKES * _total(exact, monitor)
@@ -68,12 +65,12 @@ def check_rounding(
     return Rounding(sum(each.mismatches for each in moved), [*map(described, suspects)])
 
 
-def _accumulates(store: Store, program: Program) -> bool:
+def _accumulates(store: Store) -> bool:
     array = store.array
     if (
         array.role is not Role.STATE
         or array.dtype is not DType.REAL
-        or array.name in program.tallies
+        or array.name.kind is Kind.COUNT
     ):
         return False
     return store.adds or store.target in loads([store.value])
@@ -81,14 +78,13 @@ def _accumulates(store: Store, program: Program) -> bool:
 
 def _nudged(program: Program, nudge: float) -> Program:
     def changed(store: Store) -> Store:
-        if not _accumulates(store, program):
+        if not _accumulates(store):
             return store
         change = store.value if store.adds else store.value - store.target
         return replace(store, value=store.value + change * _NUDGE.at(0))
 
-    operations = (replace(o, stores=tuple(map(changed, o.stores))) for o in program.operations)
-    values = program.values | {_NUDGE.name: np.array([nudge])}
-    return replace(program, operations=tuple(operations), values=values)
+    nudged = program.with_each(lambda each: replace(each, stores=tuple(map(changed, each.stores))))
+    return replace(nudged, values=program.values | {_NUDGE.name: np.array([nudge])})
 
 
 def _total(result: RecordedResult, monitor: str) -> int:
@@ -96,8 +92,8 @@ def _total(result: RecordedResult, monitor: str) -> int:
 
 
 def _scale(result: RecordedResult, array: Array, program: Program) -> float:
-    blocks = (result.block(array, trials) for trials in in_blocks(result.trials, len(array)))
-    sizes = (np.abs(each) for each in (program.values[array.name], *blocks))
+    chunks = (result.in_trials(array, trials) for trials in in_chunks(result.trials, len(array)))
+    sizes = (np.abs(each) for each in (program.values[array.name], *chunks))
     return max(float(each.max(initial=0, where=np.isfinite(each))) for each in sizes)
 
 
@@ -110,8 +106,8 @@ def _gap(exact: RecordedResult, other: RecordedResult, what: str | Array) -> flo
             rows = (side.recording.row(f"{what}.i", trial) for side in (exact, other))
             total += np.abs(np.subtract(*(np.bincount(row, minlength=size) for row in rows))).sum()
         return total
-    for trials in in_blocks(exact.trials, len(what)):
-        ours, theirs = exact.block(what, trials), other.block(what, trials)
+    for trials in in_chunks(exact.trials, len(what)):
+        ours, theirs = exact.in_trials(what, trials), other.in_trials(what, trials)
         with np.errstate(all="ignore"):
             total += np.nan_to_num((ours - theirs) ** 2, nan=np.inf).sum(where=np.isfinite(ours))
     return float(np.sqrt(total / (exact.trials * len(what))))

@@ -8,16 +8,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainlearn.brian.simulators_files import Recording, scratch_folder, write_arrays
-from brainlearn.brian.simulators_results import watcher
+from brainlearn.brian import Recording, scratch_folder, watcher, write_arrays
 from brainlearn.comparison.recorded import RecordedResult
+from brainlearn.gradients import distance_of
 from brainlearn.host import on_host
-from brainlearn.model.module import Mirror
-from brainlearn.model.results import Result
-from brainlearn.program.clocks import Schedule
-from brainlearn.program.expr import ELEMENT, Array, DType, Expr, Role, loads, walk
-from brainlearn.program.program import InputKind, Member, Operation, Program, Store
-from brainlearn.program.surrogate import distance_of
+from brainlearn.ir import (
+    ELEMENT,
+    Action,
+    Array,
+    DType,
+    Expr,
+    InputKind,
+    Kind,
+    Member,
+    Name,
+    Operation,
+    Program,
+    Role,
+    Schedule,
+    Store,
+    loads,
+    walk,
+)
+from brainlearn.model import Mirror, Result
 
 _CHUNK_BYTES = 2**27
 
@@ -25,13 +38,11 @@ _CHUNK_BYTES = 2**27
 def event_sources(program: Program) -> dict[tuple[str, str], Operation]:
     """The operation that detects each (group, event). Input spikes are left out, being given."""
     given = {each.selection.name for each in program.inputs if each.kind is InputKind.SPIKES}
-    sources = {}
-    for operation in program.operations:
-        for store in operation.stores:
-            group, _, name = store.array.name.partition("._")
-            if store.array.dtype is DType.EVENT and name.endswith("space") and group not in given:
-                sources[group, name.removesuffix("space")] = operation
-    return sources
+    return {
+        (operation.owner, operation.stores[0].array.name.variable): operation
+        for operation in program.operations
+        if operation.action in (Action.THRESHOLD, Action.EMIT) and operation.owner not in given
+    }
 
 
 def present_values(model: Mirror) -> dict[str, np.ndarray]:
@@ -52,7 +63,13 @@ def _probed(
     operations = []
     for operation in program.operations:
         extra = [
-            Operation(member.name, member.size, (Store(load.array, ELEMENT, value),), beside.when)
+            Operation(
+                Action.RECORD,
+                member.name,
+                member.size,
+                (Store(load.array, ELEMENT, value),),
+                beside.when,
+            )
             for beside, member, value in probes
             for load in member.variables.values()
             if beside is operation
@@ -98,10 +115,10 @@ def run_mirror(
         (sources[key], watcher(name, program.members[key[0]]), sources[key].stores[0].target)
         for name, key in watched.items()
     ]
-    twin = model.variant(_probed(program, probes, after=True), dtype)
-    size = sum(len(array) for array in twin.program.state)
-    for array in twin.program.records:  # kernels keep events as bits, and few of those are set
-        packed = array.dtype is DType.EVENT and twin.backend != "torch"
+    variant = model.variant(_probed(program, probes, after=True), dtype)
+    size = sum(len(array) for array in variant.program.state)
+    for array in variant.program.records:  # kernels keep events as bits, and few of those are set
+        packed = array.dtype is DType.EVENT and variant.backend != "torch"
         size += len(array) * len(schedule.steps[str(array.clock)]) // (8 if packed else 1)
     chunk = max(_CHUNK_BYTES // (8 * size + 1), torch.get_num_threads())
     dtypes: dict[str, np.dtype] = {}
@@ -111,16 +128,16 @@ def run_mirror(
             for first in range(0, len(keys), chunk):
                 trials = range(first, min(first + chunk, len(keys)))
                 inputs = _some_trials(tensors, trials, model.device)
-                out = twin.run_checked(
+                out = variant.run_checked(
                     inputs, schedule, len(trials), keys=keys[first : trials.stop]
                 )
-                columns = dict(_columns(out, {array.name for array in twin.program.state}))
+                columns = dict(_columns(out, {array.name for array in variant.program.state}))
                 dtypes = {name: rows[0].dtype for name, rows in columns.items()}
                 for arrays in zip(*columns.values(), strict=True):
                     write_arrays(file, arrays)
         recording = Recording([path], dtypes)
     return RecordedResult(
-        twin.program.members,
+        variant.program.members,
         recording,
         present_values(model),
         list(zip(program.inputs, tensors, strict=True)),
@@ -167,10 +184,16 @@ def threshold_distance(
     group = model.program.members[source[0]]
     if distance is None:
         return None
-    array = Array("brainlearn_distance.value", group.size, DType.REAL, Role.SERIES, group.clock)
+    array = Array(
+        Name("brainlearn_distance", "value", Kind.RECORD),
+        group.size,
+        DType.REAL,
+        Role.SERIES,
+        group.clock,
+    )
     variables = {"value": array.at(ELEMENT)}
     probe = Member("brainlearn_distance", "StateMonitor", group.size, group.clock, variables, True)
-    twin = model.variant(
+    variant = model.variant(
         _probed(model.program, [(operation, probe, distance)], False), torch.float64
     )
     times = schedule.times(group.clock)
@@ -178,7 +201,7 @@ def threshold_distance(
     end = times[step + 1] if step + 1 < len(times) else schedule.start + schedule.duration
     shorter = replace(schedule, duration=float(end) - schedule.start)
     inputs = _some_trials(tensors, range(trial, trial + 1), model.device)
-    record = twin.run_checked(inputs, shorter, 1, keys=keys[trial : trial + 1]).array(array)
+    record = variant.run_checked(inputs, shorter, 1, keys=keys[trial : trial + 1]).array(array)
     states = (load.array.name for load in loads([distance]) if load.array.role is Role.STATE)
     return float(record[0, step, neuron]), model.program.dimensions.get(next(states, ""), (0,) * 7)
 

@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainlearn.brian.simulators_files import Recording
-from brainlearn.model.results import Events, Result
-from brainlearn.program.clocks import Schedule
-from brainlearn.program.expr import Array, Role
-from brainlearn.program.program import Input, InputKind, Member
+from brainlearn.brian import Recording
+from brainlearn.ir import Array, Input, InputKind, Member, Role, Schedule
+from brainlearn.model import Events, Result
 
 
 class RecordedResult(Result):
@@ -50,7 +48,7 @@ class RecordedResult(Result):
         values = np.concatenate(self.recording.rows(f"{member.name}.{variable}", trials))
         return values[self._order(member, self._events(member, trials))]
 
-    def block(self, array: Array, trials: range) -> np.ndarray:
+    def in_trials(self, array: Array, trials: range) -> np.ndarray:
         """One array in some trials, as (trials, size) or (trials, samples, size)."""
         values = self._rows(trials, array).numpy()
         return np.broadcast_to(values, (len(trials), *values.shape[1:]))
@@ -87,7 +85,7 @@ class RecordedResult(Result):
         return values
 
     def _series(self, trials: range, array: Array) -> np.ndarray:
-        name, _, variable = array.name.rpartition(".")
+        name, variable = array.name.owner, array.name.variable
         shape = len(trials), len(self.schedule.steps[str(array.clock)]), len(array)
         if not self.members[name].records_events:
             return np.stack(self.recording.rows(array.name, trials)).reshape(shape)

@@ -10,7 +10,7 @@ from torch import nn
 
 from brainlearn.dbn.neuron import LIF
 from brainlearn.dbn.stack import DBN
-from brainlearn.training.checkpoints import load_checkpoint, save_checkpoint
+from brainlearn.training import load_checkpoint, save_checkpoint
 
 
 def save_dbn(path: str | PathLike[str], dbn: DBN, extra: Mapping[str, Any] | None = None) -> None:

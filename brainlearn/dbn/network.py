@@ -21,7 +21,7 @@ from brian2.core.clocks import Clock
 from scipy.special import zeta
 from torch import Tensor
 
-from brainlearn.brian.equation_files import load_equations
+from brainlearn.brian import load_equations
 from brainlearn.dbn.neuron import LIF
 from brainlearn.dbn.siegert import NODES_PER_UNIT, POLE, integral_table
 from brainlearn.dbn.stack import DBN

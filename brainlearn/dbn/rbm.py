@@ -9,7 +9,7 @@ from brian2 import Quantity, ms
 from torch import Tensor
 
 from brainlearn.dbn.neuron import LIF, Drive, drive_of
-from brainlearn.model.trainable import round_to_bits
+from brainlearn.model import round_to_bits
 
 Rounding = Literal["post-hoc", "iterative", "dual-copy"]
 ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from brian2 import Quantity, second
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from brainlearn.comparison.simulate import simulate
+from brainlearn.comparison import simulate
 from brainlearn.dbn.network import SpikingDBN, Units, build_network, check_rates
 from brainlearn.dbn.stack import DBN, checked_labels
-from brainlearn.model.build import mirror
+from brainlearn.model import Result, mirror
 
 _STEPS_AT_ONCE = 2_500_000  # trials times steps: it bounds the memory of the output's spikes
 
@@ -47,12 +48,12 @@ class Response:
         """Over the samples that got an answer, if any did."""
         return None if self.latencies.isnan().all() else 1e3 * float(self.latencies.nanmean())
 
-    def accuracy_over_time(self, labels: Any) -> np.ndarray:
+    def accuracy_over_time(self, labels: ArrayLike) -> np.ndarray:
         """The fraction that is right after each step. Silence is wrong."""
         labels = checked_labels(labels, len(self.leaders), self.rates[-1].shape[1])
         return (self.leaders == labels[:, None]).sum(0).numpy() / len(labels)
 
-    def accuracy(self, labels: Any) -> float:
+    def accuracy(self, labels: ArrayLike) -> float:
         return float(self.accuracy_over_time(labels)[-1])
 
     def rate_errors(self, expected: list[Tensor]) -> list[float]:
@@ -94,7 +95,7 @@ def present(
     return Response(layers, leaders, latencies, dt)
 
 
-def _read(spiking: SpikingDBN, result: Any, dt: float) -> list[Tensor]:
+def _read(spiking: SpikingDBN, result: Result, dt: float) -> list[Tensor]:
     so_far = result[spiking.monitors[-1]].spikes.cumsum(1, dtype=torch.float32)
     most, leaders = so_far.max(2)
     answered, stimulated = most > 0, result[spiking.source_monitor].rate > 0
@@ -106,7 +107,7 @@ def _read(spiking: SpikingDBN, result: Any, dt: float) -> list[Tensor]:
 
 def generate(
     dbn: DBN,
-    labels: Any,
+    labels: ArrayLike,
     duration: Quantity,
     units: Units = "lif",
     simulator: str = "cpp_standalone",
@@ -117,6 +118,6 @@ def generate(
     Returns rates in Hz, (labels, features). ``options`` go to `build_network`.
     """
     down, classes = dbn.top_down(), dbn.sizes[-1]
-    cues = torch.nn.functional.one_hot(checked_labels(labels, len(labels), classes), classes)
+    cues = torch.nn.functional.one_hot(checked_labels(labels, np.size(labels), classes), classes)
     spiking = build_network(down, units, **options)
     return present(spiking, down.encode(cues), duration, simulator).rates[-1]

@@ -11,26 +11,25 @@ from brian2.units.fundamentalunits import Quantity, fail_for_dimension_mismatch
 from scipy.special import erfcx, zeta
 from torch import Tensor
 
-from brainlearn.backends.pointwise import Pointwise
-from brainlearn.program.expr import Array, DType, Expr, Role, apply
-from brainlearn.program.parse import formula
+from brainlearn.backends import Pointwise
+from brainlearn.ir import Array, DType, Expr, Name, Role, apply, formula
 
 # The integral is tabulated against log(POLE - y). That puts the nodes closest where the integrand
 # is steepest, and makes the far tail a straight line. Past SILENT the rate is under 1e-290/tau.
 POLE, SILENT = 27.0, 26.0
 NODES_PER_UNIT, NODES = 2**12, 2**16
-_TABLE = Array("cubics", 4 * NODES, DType.REAL, Role.SHARED)
+_TABLE = Array(Name("", "cubics"), 4 * NODES, DType.REAL, Role.SHARED)
 
 
 def siegert_rate(
     mean: Tensor,
     variance: Tensor,
     *,
-    tau: Any,
+    tau: Quantity,
     threshold: Any,
     reset: Any = 0.0,
-    refractory: Any = 0.0,
-    tau_syn: Any = 0.0,
+    refractory: Quantity = 0.0,
+    tau_syn: Quantity = 0.0,
 ) -> Tensor:
     """The stationary rate of a leaky integrate-and-fire neuron, in Hz.
 

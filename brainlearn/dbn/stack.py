@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from brian2 import Hz, Quantity, ms
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from brainlearn.dbn.neuron import LIF, drive_of
 from brainlearn.dbn.rbm import RBM, Contrastive, Precision
-from brainlearn.model.trainable import round_to_bits
+from brainlearn.model import round_to_bits
 
 _CUE = 0.2  # a label unit's activation when it drives the network top-down
 _TYPICAL = 10  # samples of a class that its label is made to evoke
@@ -51,7 +51,9 @@ class DBN:
     def sizes(self) -> tuple[int, ...]:
         return len(self.weights[0]), *(weights.shape[1] for weights in self.weights)
 
-    def encode(self, data: Any, input_rate: Quantity | None = None, noise: float = 0.0) -> Tensor:
+    def encode(
+        self, data: ArrayLike, input_rate: Quantity | None = None, noise: float = 0.0
+    ) -> Tensor:
         """Input rates in Hz: see `input_rates`. By default at the rate used in training."""
         total = self.input_rate if input_rate is None else input_rate
         return input_rates(data, self.sizes[0], total, noise, self.drops_background)
@@ -85,7 +87,11 @@ class DBN:
 
 
 def input_rates(
-    data: Any, features: int, total: Quantity, noise: float = 0.0, drop_background: bool = False
+    data: ArrayLike,
+    features: int,
+    total: Quantity,
+    noise: float = 0.0,
+    drop_background: bool = False,
 ) -> Tensor:
     """Share ``total`` among each sample's features, in proportion to their values.
 
@@ -142,8 +148,8 @@ def default_rules(precision: Precision | None = None) -> tuple[Contrastive, Cont
 
 
 def train_dbn(
-    data: Any,
-    labels: Any,
+    data: ArrayLike,
+    labels: ArrayLike,
     sizes: Sequence[int],
     *,
     neuron: LIF | None = None,
@@ -238,7 +244,7 @@ def _upward(neuron: LIF, activations: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([neuron.activation(drive_of(chunk, weights)) for chunk in chunks])
 
 
-def checked_labels(labels: Any, samples: int, classes: int) -> Tensor:
+def checked_labels(labels: ArrayLike, samples: int, classes: int) -> Tensor:
     labels = torch.as_tensor(labels)
     if labels.shape != (samples,) or labels.is_floating_point():
         raise ValueError(

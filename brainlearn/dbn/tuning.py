@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 from brian2 import Quantity, ms
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from brainlearn.dbn.network import DT, SpikingDBN, build_network, check_rates
 from brainlearn.dbn.rbm import Precision
 from brainlearn.dbn.stack import DBN, checked_labels
-from brainlearn.model.build import mirror
-from brainlearn.model.module import Mirror
-from brainlearn.model.trainable import Trainable
-from brainlearn.training.trainer import Trainer
+from brainlearn.model import Mirror, Trainable, mirror
+from brainlearn.training import Trainer
 
 _LOGIT_PER_SPIKE = 0.3
 
@@ -37,8 +36,8 @@ def _spread_within_steps(model: Mirror, step: float) -> None:
 
 def finetune(
     dbn: DBN,
-    data: Any,
-    labels: Any,
+    data: ArrayLike,
+    labels: ArrayLike,
     *,
     epochs: int = 5,
     duration: Quantity = 100 * ms,

@@ -10,8 +10,7 @@ from brian2 import NeuronGroup, Quantity
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 from scipy.stats.qmc import LatinHypercube
 
-from brainlearn.brian.reading import callers_namespace
-from brainlearn.brian.sync import hide_entries
+from brainlearn.brian import callers_namespace, hide_entries
 from brainlearn.errors import DivergenceError
 from brainlearn.fitting.descent import descend
 from brainlearn.fitting.distance import Distance
@@ -58,12 +57,12 @@ class Fit:
         best = zip(problem.ranges, points[self._order[0]], strict=True)
         self.on_bounds = [name for name, way in best if min(way, 1 - way) < _ON_A_BOUND]
 
-    def predict(self, currents: Any) -> Quantity:
+    def predict(self, currents: Quantity) -> Quantity:
         """The fitted cell's response to other currents, in their shape."""
         traces = self._run(currents)[..., self._order[0]].numpy()
         return traces.reshape(np.shape(currents)) * self._trace_units
 
-    def score(self, currents: Any, traces: Any) -> Quantity:
+    def score(self, currents: Quantity, traces: Quantity) -> Quantity:
         """The fitted cell's error on other sweeps."""
         return self._errors(currents, traces)[self._order[0]]
 
@@ -82,12 +81,12 @@ class Fit:
             hide_entries(group, constants)
 
     @on_host()
-    def _run(self, currents: Any) -> torch.Tensor:
+    def _run(self, currents: Quantity) -> torch.Tensor:
         with torch.no_grad():
             return self._copies.run(as_tensor(as_sweeps(currents, "currents", self._current_units)))
 
     @on_host()
-    def _errors(self, currents: Any, traces: Any) -> Quantity:
+    def _errors(self, currents: Quantity, traces: Quantity) -> Quantity:
         recorded, ours = as_sweeps(traces, "traces", self._trace_units), self._run(currents)
         check_same_shape(ours.shape[:2], recorded.shape)
         return Distance(as_tensor(recorded), self._window)(ours).numpy() * self._trace_units
@@ -99,14 +98,14 @@ class Fit:
 
 def fit_traces(
     cell: NeuronGroup,
-    currents: Any,
-    traces: Any,
+    currents: Quantity,
+    traces: Quantity,
     bounds: Mapping[str, tuple[Any, Any]],
     *,
-    dt: Any = None,
+    dt: Quantity | None = None,
     input: str = "I",
     output: str = "v",
-    window: Any = None,
+    window: Quantity | None = None,
     starts: int = 16,
     steps: int = 200,
     forcing: float = 0.3,

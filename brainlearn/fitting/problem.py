@@ -19,15 +19,14 @@ from brian2 import (
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 from torch import Tensor
 
-from brainlearn.brian.cells import (
+from brainlearn.brian import (
     check_single_cell,
     copies_of,
     is_integrated,
     names_used_by,
     stored_names,
 )
-from brainlearn.model.build import mirror
-from brainlearn.model.trainable import Trainable
+from brainlearn.model import Trainable, mirror
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def as_tensor(values: Quantity) -> Tensor:
     return torch.tensor(np.asarray(values))
 
 
-def samples_in(time: Any, dt: Any, label: str) -> float:
+def samples_in(time: Quantity, dt: Quantity, label: str) -> float:
     fail_for_dimension_mismatch(time, second, f"{label} needs units of time, as in 0.1*ms")
     if not 0 < float(time) < np.inf:
         raise ValueError(f"{label} must be positive, not {time}")
@@ -100,10 +99,10 @@ class Problem:
     def __init__(
         self,
         cell: NeuronGroup,
-        currents: Any,
-        traces: Any,
+        currents: Quantity,
+        traces: Quantity,
         bounds: Mapping[str, tuple[Any, Any]],
-        dt: Any,
+        dt: Quantity,
         names: tuple[str, str],
         namespace: Mapping[str, Any],
     ) -> None:

@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from brian2 import Network
 
-from brainlearn.backends.choose import BACKENDS
-from brainlearn.brian.reading import Reading, as_list, callers_namespace, refuse_overlap
-from brainlearn.brian.sync_origin import origin_of
-from brainlearn.brian.templates import Choices
+from brainlearn.backends import BACKENDS
+from brainlearn.brian import Choices, Reading, as_list, callers_namespace, origin_of, refuse_overlap
+from brainlearn.gradients import Surrogate, fast_sigmoid
 from brainlearn.host import on_host
+from brainlearn.ir import Kind
+from brainlearn.model.calibration import enlarge_small_scales, keep_conductances_signs
 from brainlearn.model.module import Mirror
 from brainlearn.model.trainable import Trainable, TrainedValue, with_delay_defaults
-from brainlearn.model.weights import enlarge_small_scales, keep_conductances_signs
-from brainlearn.program.surrogate import Surrogate, fast_sigmoid
 
 
 def mirror(
@@ -101,7 +100,7 @@ def _built(
         longest_delays={
             value.selection.name: value.high
             for value in trained
-            if reading.catalogue.pathway_of(value.selection.name)
+            if value.selection.name.kind is Kind.DELAY
         },
     )
     for name in choices.surrogates:
@@ -130,7 +129,7 @@ def _trained_value(
         raise TypeError(f"train maps '{selection.name}' to {options!r}, not to a bl.Trainable")
     name = selection.arrays[0]
     values = catalogue.values[name][selection.start : selection.stop]
-    if (pathway := catalogue.pathway_of(name)) is not None:
-        options = with_delay_defaults(options, values, pathway.clock.dt_)
+    if name.kind is Kind.DELAY:
+        options = with_delay_defaults(options, values, catalogue.objects[name.owner].clock.dt_)
     sources = catalogue.sources_of(name) if options.sign else None
     return TrainedValue(selection, values, catalogue.dimensions[name], options, dtype, sources)

@@ -9,12 +9,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from brainlearn.backends.call import Call, Outcome
+from brainlearn.backends import Call, Outcome
 from brainlearn.errors import DivergenceError
-from brainlearn.program.clocks import Schedule
-from brainlearn.program.derivative import may_be_set_infinite
-from brainlearn.program.expr import DType
-from brainlearn.program.program import Program
+from brainlearn.gradients import may_be_set_infinite
+from brainlearn.ir import DType, Name, Program, Schedule
 
 _ALWAYS = ContextVar("always check", default=False)
 
@@ -70,7 +68,7 @@ class FiniteCheck:
                 return
             raise DivergenceError(f"{self._first(call, own, run)} {cause}")
 
-    def _broken(self, call: Call, outcome: Outcome, real: torch.dtype) -> dict[str, Tensor]:
+    def _broken(self, call: Call, outcome: Outcome, real: torch.dtype) -> dict[Name, Tensor]:
         """The (trials, elements) at which each value is not finite, if there are any."""
         values = {name: outcome.final[name].to(real) for name in self._variables}
         if call.real is torch.float32:
@@ -86,12 +84,12 @@ class FiniteCheck:
         }
         return {name: places for name, places in found.items() if places.any()}
 
-    def _first(self, call: Call, among: dict[str, Tensor], run: Callable[[Call], Outcome]) -> str:
+    def _first(self, call: Call, among: dict[Name, Tensor], run: Callable[[Call], Outcome]) -> str:
         """Say where and when the first of some values stops being finite."""
         schedule = call.schedule
         dt = min((clock.dt for clock in schedule.clocks if clock.dt), default=schedule.duration)
 
-        def broken_after(steps: int) -> dict[str, Tensor]:
+        def broken_after(steps: int) -> dict[Name, Tensor]:
             shorter = Schedule(schedule.clocks, schedule.start, min(steps * dt, schedule.duration))
             found = self._broken(call, run(replace(call, schedule=shorter)), call.real)
             common = {name: places & among[name] for name, places in found.items() if name in among}
@@ -101,9 +99,8 @@ class FiniteCheck:
         steps = bisect_left(candidates, True, key=lambda steps: bool(broken_after(steps)))
         name, places = next(iter((broken_after(steps) or among).items()))
         trial, element = places.nonzero()[0].tolist()
-        group, _, variable = name.partition(".")
         milliseconds = (schedule.start + (steps - 1) * dt) * 1e3
         return (
-            f"the integration of '{group}' blew up: '{variable}' of element {element} is not "
-            f"finite after the step at t = {milliseconds:.6g} ms in trial {trial}."
+            f"the integration of '{name.owner}' blew up: '{name.variable}' of element {element} "
+            f"is not finite after the step at t = {milliseconds:.6g} ms in trial {trial}."
         )

@@ -10,20 +10,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainlearn.backends.call import Backend, Call, Outcome
-from brainlearn.backends.choose import make_backend
-from brainlearn.brian.calls import CALL_START, row_count
+from brainlearn.backends import Backend, Call, Outcome, make_backend
 from brainlearn.host import on_host
+from brainlearn.ir import (
+    CALL_START,
+    Array,
+    Constants,
+    DType,
+    InputKind,
+    Kind,
+    Name,
+    Program,
+    Role,
+    Schedule,
+    Selection,
+    Supplier,
+    noise,
+    row_count,
+)
+from brainlearn.lowering import prepare
 from brainlearn.model.divergence import FiniteCheck
 from brainlearn.model.inputs import fit_spikes, own_spikes
 from brainlearn.model.results import Result, State
 from brainlearn.model.trainable import TrainedValue
-from brainlearn.program import noise
-from brainlearn.program.clocks import Schedule
-from brainlearn.program.constants import Constants, Source
-from brainlearn.program.expr import Array, DType, Role
-from brainlearn.program.hoist import prepare
-from brainlearn.program.program import InputKind, Program, Selection
 
 
 @contextmanager
@@ -49,12 +58,13 @@ class Engine:
         device: torch.device,
     ) -> None:
         self._program, self._trained, self.dtype, self.device = program, trained, dtype, device
-        ranges = _ranges(program, trained)
-        prepared = prepare(program, dtype is torch.float32, ranges)
-        self.state, self._tallies = prepared.state, program.tallies
+        bounds = _bounds(program, trained)
+        prepared = prepare(program, dtype is torch.float32, bounds)
+        self.state = prepared.state
+        self._carried = [array for array in self.state if array.name.kind is not Kind.COUNT]
         self._check_finite = FiniteCheck(program)
-        self.constants = Constants(program.values, dtype, device)
-        self.backend: Backend = make_backend(backend, prepared, self.constants, frozenset(ranges))
+        self.constants = Constants(prepared.values, dtype, device)
+        self.backend: Backend = make_backend(backend, prepared, self.constants, frozenset(bounds))
         self._schedule: Schedule | None = None
 
     def _reuse(self, schedule: Schedule) -> Schedule:
@@ -63,11 +73,11 @@ class Engine:
         self._schedule = schedule = last if last is not None and last == schedule else schedule
         return schedule
 
-    def _stored(self, name: str, dtype: torch.dtype) -> Tensor:
+    def _stored(self, name: Name, dtype: torch.dtype) -> Tensor:
         return self.constants.reader({})(Array(name, None, DType.WIDE, Role.SHARED)).to(dtype)
 
     def carried(self, state: State) -> dict[str, Tensor]:
-        sizes = {array.name: array.size for array in self.state if array.name not in self._tallies}
+        sizes = {array.name: array.size for array in self._carried}
         if not isinstance(state, State):
             raise TypeError(f"state takes an earlier result's .state, not {type(state).__name__}")
         if {name: value.shape[1] for name, value in state.values.items()} != sizes:
@@ -127,7 +137,7 @@ class Engine:
                 return outcome.final[array.name].to(array.dtype.in_torch(self.dtype))
             return constant(array).clone()  # later calls reuse it, and the user may edit this one
 
-        kept = {name: value for name, value in outcome.final.items() if name not in program.tallies}
+        kept = {array.name: outcome.final[array.name] for array in self._carried}
         end = State(schedule.start + schedule.duration, kept, seed)
         return Result(program.members, read, trials, schedule, end, outcome.events, self.device)
 
@@ -137,14 +147,14 @@ class Engine:
         carried: Mapping[str, Tensor],
         schedule: Schedule,
         keys: np.ndarray | None,
-    ) -> dict[str, Source]:
+    ) -> dict[str, Supplier]:
         """The arrays whose values belong to this call."""
-        live: dict[str, Source] = {}
+        live: dict[str, Supplier] = {}
 
         def number(array: Array, value: Any) -> None:
             live[array.name] = partial(_as_rows, torch.as_tensor(value, device=self.device))
 
-        def cover(selection: Selection, source: Source) -> None:
+        def cover(selection: Selection, source: Supplier) -> None:
             for name in selection.arrays:
                 size = len(self._program.values[name])
                 if selection.stop - selection.start == size:
@@ -174,16 +184,16 @@ class Engine:
         return live
 
 
-def _ranges(program: Program, trained: Sequence[TrainedValue]) -> dict[str, tuple[float, float]]:
+def _bounds(program: Program, trained: Sequence[TrainedValue]) -> dict[str, tuple[float, float]]:
     """The arrays that differ between calls, with the least and greatest values they can take."""
     spans = [(value.selection, value.low, value.high) for value in trained]
     spans += [(given.selection, -math.inf, math.inf) for given in program.inputs]
-    ranges: dict[str, tuple[float, float]] = {}
+    bounds: dict[str, tuple[float, float]] = {}
     for selection, low, high in spans:
         for name in selection.arrays:
-            known = ranges.get(name, (low, high))
-            ranges[name] = min(low, known[0]), max(high, known[1])
-    return ranges
+            known = bounds.get(name, (low, high))
+            bounds[name] = min(low, known[0]), max(high, known[1])
+    return bounds
 
 
 def _as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -194,7 +204,7 @@ def _trained_rows(value: TrainedValue, dtype: torch.dtype) -> Tensor:
     return value(dtype)[None]
 
 
-def _spliced(whole: Source, part: Source, selection: Selection, dtype: torch.dtype) -> Tensor:
+def _spliced(whole: Supplier, part: Supplier, selection: Selection, dtype: torch.dtype) -> Tensor:
     outer, inner = whole(dtype), part(dtype)
     pieces = outer[:, : selection.start], inner, outer[:, selection.stop :]
     return torch.cat([piece.expand(max(len(outer), len(inner)), -1) for piece in pieces], 1)

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import Hz, have_same_dimensions, second
+from brian2 import Hz, Quantity, have_same_dimensions, second
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 from torch import Tensor
 
+from brainlearn.ir import Clock, Input, InputKind, Schedule, SpikeTrain, noise
 from brainlearn.model.clocked_spikes import step_of
-from brainlearn.program import noise
-from brainlearn.program.clocks import Clock, Schedule
-from brainlearn.program.program import Input, InputKind, SpikeTrain
 
 
 def _expected_shape(given: Input) -> str:
@@ -93,7 +91,7 @@ def schedule_of(
     clocks: tuple[Clock, ...],
     tensors: Sequence[Tensor],
     start: float,
-    duration: Any,
+    duration: Quantity,
 ) -> Schedule:
     """A call's ticks. Without a ``duration``, it lasts as long as its inputs."""
     timed = [

@@ -10,18 +10,22 @@ from brian2 import Network, Quantity
 from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 
-from brainlearn.brian.reading import callers_namespace
-from brainlearn.brian.sync import write_values
-from brainlearn.brian.sync_origin import Counterpart, Origin, array_name, origin_of
+from brainlearn.brian import (
+    Counterpart,
+    Origin,
+    array_name,
+    callers_namespace,
+    origin_of,
+    write_values,
+)
 from brainlearn.host import on_host
-from brainlearn.model.calibrate import calibrate
+from brainlearn.ir import Program, Schedule, Selection
+from brainlearn.model.calibration import calibrate
 from brainlearn.model.clocked_spikes import plain
 from brainlearn.model.engine import Engine, own_modes
 from brainlearn.model.inputs import batch_size, check_tensors, noise_keys, schedule_of
 from brainlearn.model.results import Result, State
 from brainlearn.model.trainable import TrainedValue
-from brainlearn.program.clocks import Schedule
-from brainlearn.program.program import Program, Selection
 
 
 class Mirror(nn.Module):
@@ -159,7 +163,7 @@ class Mirror(nn.Module):
     def calibrate(self, *tensors: Tensor, rate: Any, **options: Any) -> dict[str, Quantity]:
         """Rescale the trained weights so that each group fires at ``rate`` on these inputs.
 
-        See `brainlearn.model.calibrate.calibrate`.
+        See `brainlearn.model.calibration.calibrate`.
         """
         return calibrate(self, *tensors, rate=rate, **options)
 
@@ -199,7 +203,7 @@ class Mirror(nn.Module):
     def forward(
         self,
         *tensors: Tensor,
-        duration: Any = None,
+        duration: Quantity | None = None,
         trials: int | None = None,
         state: State | None = None,
         seed: int | Sequence[int] | None = None,

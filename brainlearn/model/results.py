@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from brian2 import Subgroup
+from brian2 import BrianObject, Subgroup
 from torch import Tensor
 
 from brainlearn.host import on_host
-from brainlearn.program.clocks import Schedule
-from brainlearn.program.evaluate import Evaluator
-from brainlearn.program.expr import Array, DType, Role
-from brainlearn.program.program import Member
+from brainlearn.ir import Array, DType, Evaluator, Member, Name, Role, Schedule
 
 
 @dataclass(frozen=True)
@@ -21,7 +18,7 @@ class State:
     """Where a call ended. Pass it as ``state=`` to go on from there."""
 
     time: float
-    values: dict[str, Tensor]
+    values: dict[Name, Tensor]
     seed: Any = None
 
     def detach(self) -> "State":
@@ -50,7 +47,7 @@ class Result:
         trials: int,
         schedule: Schedule,
         state: State | None = None,
-        events: Mapping[str, Callable[[], Tensor]] | None = None,
+        events: Mapping[Name, Callable[[], Tensor]] | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
         self.members, self.trials, self.schedule, self._state = members, trials, schedule, state
@@ -85,13 +82,13 @@ class Result:
         """One of the program's arrays as it is stored, which is not kept for a second look."""
         return self._read(array)
 
-    def events(self, monitor: Any) -> Events:
+    def events(self, monitor: BrianObject | str) -> Events:
         """A spike or event monitor's record as indices, without the memory of ``.spikes``."""
         array = self._event_record(monitor)
         find = self._event_places.get(array.name, lambda: self._read(array).nonzero())
         return Events(*find().T.cpu().numpy())
 
-    def _event_record(self, monitor: Any) -> Array:
+    def _event_record(self, monitor: BrianObject | str) -> Array:
         member = self.member(monitor)
         if not member.records_events:
             raise ValueError(f"'{member.name}' keeps no record of events")

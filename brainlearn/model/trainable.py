@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from brainlearn.host import on_host
-from brainlearn.program.program import Selection
+from brainlearn.ir import Selection
 
 _POSITIVE = {second.dim, farad.dim, (farad / meter**2).dim}
 _NOT_NEGATIVE = {siemens.dim, (siemens / meter**2).dim}

@@ -1,1 +1,7 @@
 """The trainer, and the pieces that training loops share."""
+
+from brainlearn.training.checkpoints import load_checkpoint, save_checkpoint
+from brainlearn.training.history import History
+from brainlearn.training.trainer import FINAL, SELECTED, Trainer
+
+__all__ = ["FINAL", "History", "SELECTED", "Trainer", "load_checkpoint", "save_checkpoint"]

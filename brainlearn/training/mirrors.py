@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from brainlearn.brian.structure_matching import nameless_places
-from brainlearn.model.module import Mirror
-from brainlearn.program.program import variable_arrays
+from brainlearn.brian import nameless_places
+from brainlearn.ir import Name, variable_arrays
+from brainlearn.model import Mirror
 
 Summary = dict[str, Any]
 
@@ -28,7 +28,7 @@ def fixed_values(model: nn.Module) -> dict[str, Summary]:
             # The owner's place stands for its name, as automatic ones change from build to build.
             owner, name = mirror.origin.place_of(array)
             place = f"{places.get(owner)}.{name}{aspect}".encode()
-            label = f"{path}:{array}{aspect}".removeprefix(":")
+            label = f"{path}:" * bool(path) + f"{array}{aspect}"
             summaries[label] = _summary(place, np.asarray(values, "<f8"))
     return summaries
 
@@ -56,12 +56,12 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _fixed_arrays(mirror: Mirror) -> Iterator[tuple[str, str, Any]]:
+def _fixed_arrays(mirror: Mirror) -> Iterator[tuple[Name, str, Any]]:
     program = mirror.program
     live = [value.selection for value in mirror.trained]
     live += [given.selection for given in program.inputs]
     monitors = {member.name for member in program.members.values() if member.monitor}
-    used = [name for name in mirror.origin.constants if name.partition(".")[0] not in monitors]
+    used = [name for name in mirror.origin.constants if name.owner not in monitors]
     for name in [*variable_arrays(program.members.values()), *used]:
         values = program.values[name].astype(float)
         for selection in live:

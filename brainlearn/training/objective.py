@@ -9,9 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brainlearn.model.divergence import always_checked
-from brainlearn.model.module import Mirror
-from brainlearn.model.results import Result
+from brainlearn.model import Mirror, Result, always_checked
 from brainlearn.training.mirrors import mirrors_in
 
 Loss = Callable[..., Tensor | Mapping[str, Any]]

@@ -15,7 +15,7 @@ from brian2 import ms
 from networks import lif
 
 import brainlearn as bl
-from brainlearn.backends import build
+from brainlearn.backends.cpu import build
 
 SOURCE = 'extern "C" int answer() { return 6 * 7; }'
 

@@ -12,7 +12,7 @@ from networks import NETWORKS, connect, generator, lif, watched
 from oracles import assert_close, assert_matches_brian, assert_same_gradients, gradients
 
 import brainlearn as bl
-from brainlearn.backends import memory, passes
+from brainlearn.backends.kernels import memory, runs
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_checkpoints_and_short_launches_leave_the_gradient_as_it_was(name, monke
     model, call = bl.mirror(net, None, train, {}, torch.float64, "cpp"), {"duration": 12 * ms}
     whole = gradients(model, trials=3, **call)
     monkeypatch.setattr(memory, "TAPE_BUDGET", 1)
-    monkeypatch.setattr(passes, "_WORK_PER_LAUNCH", 10_000)
+    monkeypatch.setattr(runs, "_WORK_PER_LAUNCH", 10_000)
     for ours, expected in zip(gradients(model, trials=3, **call), whole, strict=True):
         assert_close(ours, expected, 1e-12)
 

@@ -17,8 +17,8 @@ from networks import NETWORKS, connect, lif
 from oracles import assert_close
 
 import brainlearn as bl
-from brainlearn.brian.simulators import check_simulator
-from brainlearn.brian.simulators_fork import run_forked
+from brainlearn.brian.simulate.batches import check_simulator
+from brainlearn.brian.simulate.fork import run_forked
 
 
 @pytest.fixture
@@ -231,7 +231,7 @@ def test_a_full_disk_points_to_the_temporary_folder(monkeypatch):
     def full(file, arrays):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("brainlearn.brian.simulators.write_arrays", full)
+    monkeypatch.setattr("brainlearn.brian.simulate.batches.write_arrays", full)
     with pytest.raises(OSError, match="(?s)No space left.*TMPDIR"):
         bl.simulate(b2.Network(lif(2)), simulator="numpy", duration=0.1 * ms)
 

@@ -295,8 +295,9 @@ def test_state_dict_loads_under_other_names_and_in_another_process():
     code = "from test_sync import *; print(trained(layer()).state_dict()['structure'].tolist())"
     printed = subprocess.check_output(
         [sys.executable, "-c", "import brian2; brian2.prefs.codegen.target = 'numpy'\n" + code],
-        cwd=Path(__file__).parents[1] / "support",
-        env=os.environ | {"PYTHONHASHSEED": "5"},
+        cwd=Path(__file__).parent,
+        env=os.environ
+        | {"PYTHONHASHSEED": "5", "PYTHONPATH": str(Path(__file__).parents[1] / "support")},
         text=True,
     )
     assert printed.strip() == str(model.state_dict()["structure"].tolist())

@@ -5,17 +5,19 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import torch
-from brian2 import ms
+from brian2 import Network, ms
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import brainlearn as bl
 from brainlearn.datasets import Digits, load_mnist
+from brainlearn.model import Mirror
 from brainlearn.recipes import digit_options, runs
 from brainlearn.recipes.ei_mnist import figures
 from brainlearn.recipes.ei_mnist.network import build_network, mirror_of, rates_of
 from brainlearn.recipes.ei_mnist.presets import PRESETS, SUBSET_SEED, Preset
-from brainlearn.training.trainer import FINAL, SELECTED
+from brainlearn.training import FINAL, SELECTED, History
 
 _EXAMPLES = 32
 
@@ -76,8 +78,8 @@ def load_trained(args: Namespace) -> tuple[Any, Any, tuple[Any, ...], dict[str, 
     return net, model, (examples,), {"duration": preset.duration_ms * ms}
 
 
-def make_trainer(model: Any, preset: Preset, **options: Any) -> Any:
-    def loss(model: Any, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
+def make_trainer(model: Mirror, preset: Preset, **options: Any) -> Any:
+    def loss(model: Mirror, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
         out = _present(model, images, preset)
         logits = out["readout"].v_mean
         error = cross_entropy(logits, labels)
@@ -91,7 +93,7 @@ def make_trainer(model: Any, preset: Preset, **options: Any) -> Any:
     return bl.Trainer(model, loss, optimiser, schedule=preset.schedule, clip=1.0, **options)
 
 
-def _present(model: Any, images: Any, preset: Preset, seed: int | None = None) -> Any:
+def _present(model: Mirror, images: ArrayLike, preset: Preset, seed: int | None = None) -> Any:
     return model(rates_of(images).to(model.device), duration=preset.duration_ms * ms, seed=seed)
 
 
@@ -112,7 +114,7 @@ def _load_digits(args: Namespace, preset: Preset) -> tuple[Digits, Digits, Digit
 
 @torch.no_grad()
 def _draw_outputs(
-    model: Any, validation: Digits, history: Any, preset: Preset, args: Namespace
+    model: Mirror, validation: Digits, history: History, preset: Preset, args: Namespace
 ) -> None:
     digits, _ = validation.split(100, SUBSET_SEED)
     outputs = {}
@@ -127,7 +129,7 @@ def _draw_outputs(
 
 
 def _score_in_brian(
-    model: Any, net: Any, test: Digits, preset: Preset, args: Namespace
+    model: Mirror, net: Network, test: Digits, preset: Preset, args: Namespace
 ) -> dict[str, Any]:
     call = {"duration": preset.duration_ms * ms, "seed": args.seed, "namespace": {}}
     report = bl.compare(model, net, rates_of(test.images), simulators=args.simulator, **call)

@@ -8,6 +8,7 @@ import brian2 as b2
 import numpy as np
 import torch
 from brian2 import Hz, ms, nF, uS
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 import brainlearn as bl
@@ -80,6 +81,6 @@ def mirror_of(net: b2.Network, preset: Preset) -> Any:
     )
 
 
-def rates_of(images: Any) -> Tensor:
+def rates_of(images: ArrayLike) -> Tensor:
     """Each pixel's rate in Hz."""
     return torch.as_tensor(images).float() * (MAX_RATE_HZ / 255)

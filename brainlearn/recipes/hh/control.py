@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from brainlearn.model import Mirror
 from brainlearn.recipes import runs
 from brainlearn.recipes.hh import experiment, mamdani, network
 
@@ -34,7 +35,7 @@ def _as_inputs(points: np.ndarray) -> Tensor:
     return torch.tensor(points[:, None] * envelope[:, None])
 
 
-def _decide(model: Any, points: np.ndarray) -> np.ndarray:
+def _decide(model: Mirror, points: np.ndarray) -> np.ndarray:
     with torch.no_grad():
         return network.respond(model, _as_inputs(points))[:, -1].numpy()
 

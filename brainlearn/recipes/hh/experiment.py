@@ -10,7 +10,7 @@ from torch import Tensor
 
 import brainlearn as bl
 from brainlearn.recipes.hh.network import Circuit, duration_of, outputs_of, respond
-from brainlearn.training.trainer import SELECTED
+from brainlearn.training import SELECTED
 
 VALIDATION_EXAMPLES = 256
 

@@ -21,6 +21,7 @@ from brian2 import (
 from torch import Tensor
 
 import brainlearn as bl
+from brainlearn.model import Mirror, Result
 
 NEURONS, SENDERS = 20, 4
 DT, HOLD = 0.01 * ms, 0.5 * ms  # of neuron time, for a step and for a sample
@@ -47,7 +48,7 @@ class Circuit:
     """The network, its mirror, and the input of both: ``(batch, samples, channels)``."""
 
     net: Network
-    model: Any
+    model: Mirror
     signal: TimedArray
 
 
@@ -140,10 +141,10 @@ def duration_of(inputs: Tensor) -> Any:
     return inputs.shape[1] * HOLD + DT
 
 
-def outputs_of(result: Any) -> Tensor:
+def outputs_of(result: Result) -> Tensor:
     """The readout at the end of each sample, as ``(batch, samples)``."""
     return result["output"].y[:, 1:, 0]
 
 
-def respond(model: Any, inputs: Tensor) -> Tensor:
+def respond(model: Mirror, inputs: Tensor) -> Tensor:
     return outputs_of(model(inputs, duration=duration_of(inputs)))

@@ -1,6 +1,7 @@
 import pytest
 
-from brainlearn.backends import choose, cuda
+from brainlearn.backends import choose
+from brainlearn.backends.cuda import target as cuda
 
 # These need NVIDIA's tools, so `make test-cuda` and `make test-gpu` name them one by one.
 collect_ignore = [

@@ -3,12 +3,13 @@
 import ctypes
 import multiprocessing
 import os
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from brainlearn.backends.build import library
-from brainlearn.backends.cuda_driver import cubin
-from brainlearn.backends.cuda_source import Limits
+from brainlearn.backends.cpu.build import library
+from brainlearn.backends.cuda.driver import HEADERS, cubin
+from brainlearn.backends.cuda.source import Limits
 
 HEADER = (Path(__file__).parent / "host_threads.h").read_text()
 ENTRY = """
@@ -22,6 +23,10 @@ os.environ.pop("LD_PRELOAD", None)
 NVRTC = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+def hash_of_headers():
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(HEADERS[0].iterdir())))
+
+
 class HostThreads:
     limits = Limits(warps=3, shared_bytes=48 * 1024)
 
@@ -29,6 +34,8 @@ class HostThreads:
         machine_code = NVRTC.submit(cubin, source.text, 90, exact)
         flags = ["-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique", "-pthread"]
         flags += ["-fsanitize=thread", "-g1"] * UNDER_THREAD_SANITIZER
+        flags += [f"-iquote{folder}" for folder in HEADERS]
+        flags += [f"-DHEADERS={hash_of_headers()}"]  # which the cache knows nothing of
         launch = library(HEADER + source.text + ENTRY, *flags).launch
         assert machine_code.result().startswith(b"\x7fELF")
 

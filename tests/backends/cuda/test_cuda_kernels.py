@@ -11,7 +11,9 @@ from networks import NETWORKS, connect, generator, lif, watched
 from oracles import assert_close, loss_on_everything
 
 import brainlearn as bl
-from brainlearn.backends import cuda, cuda_stages, memory, passes
+from brainlearn.backends.cuda import target as cuda
+from brainlearn.backends.kernels import memory, runs
+from brainlearn.lowering import stages
 
 
 def wide():
@@ -97,16 +99,16 @@ def test_without_shared_memory(name, device, monkeypatch):
 
 def test_checkpoints_and_short_launches(device, monkeypatch):
     monkeypatch.setattr(memory, "TAPE_BUDGET", 20_000)
-    monkeypatch.setattr(passes, "_WORK_PER_LAUNCH", 5000)
+    monkeypatch.setattr(runs, "_WORK_PER_LAUNCH", 5000)
     assert_as_interpreted(*ALL["conductance_lif"](), device)
 
 
 @pytest.mark.parametrize("budget", [2**30, 30_000])
 def test_products_between_layers_leave_the_time_loop(budget, device, monkeypatch):
     monkeypatch.setattr(memory, "TAPE_BUDGET", budget)
-    monkeypatch.setattr(cuda_stages, "SMALLEST_MATRIX", 0)
-    crossed, cross = set(), cuda_stages.Bridge.cross
-    monkeypatch.setattr(cuda_stages.Bridge, "cross", lambda *a: (crossed.add(a[0]), cross(*a)))
+    monkeypatch.setattr(stages, "SMALLEST_MATRIX", 0)
+    crossed, cross = set(), stages.ProductOfAllTicks.run
+    monkeypatch.setattr(stages.ProductOfAllTicks, "run", lambda *a: (crossed.add(a[0]), cross(*a)))
     first, second, third = lif(40), lif(35), lif(7, dt=0.2 * ms)
     links = connect(first[3:], second), connect(second, second), connect(second, third[1:])
     net = watched(first, second, third, *links)

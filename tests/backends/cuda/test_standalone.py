@@ -14,7 +14,7 @@ from language import CORNERS
 from networks import NETWORKS, connect, generator, lif, watched
 
 import brainlearn as bl
-from brainlearn.brian import simulators_cuda_tools
+from brainlearn.brian.simulate.cuda import tools
 from brainlearn.cli.main import main
 
 SMALL_RUNS = {
@@ -31,7 +31,7 @@ def where_to_run(request, monkeypatch, literal_brian):
     if not request.config.getoption("gpu"):
         make = shlex.join([sys.executable, str(Path(__file__).with_name("host_make.py"))])
         monkeypatch.setitem(b2.prefs, "devices.cpp_standalone.make_cmd_unix", make)
-        monkeypatch.setattr(simulators_cuda_tools, "capabilities", lambda: [9.0])
+        monkeypatch.setattr(tools, "capabilities", lambda: [9.0])
 
 
 def fed(delay):

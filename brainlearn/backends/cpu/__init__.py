@@ -1,0 +1,5 @@
+"""Kernels in C++, on torch's threads."""
+
+from brainlearn.backends.cpu.target import Cpu
+
+__all__ = ["Cpu"]

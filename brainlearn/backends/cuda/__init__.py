@@ -1,0 +1,5 @@
+"""Kernels in CUDA, with a block of threads for each trial."""
+
+from brainlearn.backends.cuda.target import Cuda
+
+__all__ = ["Cuda"]

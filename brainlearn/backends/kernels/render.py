@@ -1,0 +1,293 @@
+"""Write a loop's statements as C, for the CPU and for CUDA alike.
+
+The headers overload every function for scalars and for vectors, so one text serves both.
+"""
+
+import math
+import re
+from enum import IntEnum
+
+from brainlearn.ir import (
+    ELEMENT,
+    OPERATORS,
+    Array,
+    DType,
+    Expr,
+    Role,
+    Store,
+    Varies,
+    mix_in_c,
+    offset_of,
+    poisson_quantile_in_c,
+    tick_array,
+    walk,
+)
+from brainlearn.lowering import Kernel, Loop, LoopOrProduct, Plan
+
+C_TYPES = {
+    DType.BOOL: "bool",
+    DType.EVENT: "bool",
+    DType.INT: "int",
+    DType.REAL: "real",
+    DType.WIDE: "double",
+}
+_CACHE_LINE = 64
+_MOST_LANES = 16
+
+
+_RANDOM = f"""\
+template <class Int> INLINE Int mix(Int first, Int second) {{
+    const auto a = to<unsigned>(first), b = to<unsigned>(second);
+    {mix_in_c("decltype(to<unsigned>(first))")}
+    return to<int>(word);
+}}
+INLINE int poisson_quantile(double probability, double mean) {{
+{poisson_quantile_in_c()}}}"""
+
+
+def _as_word(array: Array) -> str:
+    """Users' names reach generated code only as letters and digits, and automatic ones never."""
+    return re.sub("[^A-Za-z0-9]+", "_", f"{array.name.variable} {array.name.note}").strip("_")
+
+
+def comment_on(loop: LoopOrProduct) -> str:
+    return f"{loop.action.value}: {', '.join(sorted(set(map(_as_word, loop.footprint.writes))))}"
+
+
+def is_flags(array: Array) -> bool:
+    return array.dtype in (DType.BOOL, DType.EVENT)
+
+
+def storage_type(array: Array) -> str:
+    return "Flags" if is_flags(array) else C_TYPES[array.dtype]
+
+
+def flag_words(count: int) -> int:
+    return -(-count // 64)
+
+
+class Names:
+    """What a kernel calls its arrays, and where it finds them.
+
+    ``in_order`` is whether it must round as Brian2's abstract code does, as float64 does going
+    forward. It then adds in Brian2's order, and uses no fused multiply-add.
+    """
+
+    def __init__(self, plan: Plan, kernel: Kernel, real_bytes: int) -> None:
+        self._real_bytes, self.real = real_bytes, "float" if real_bytes == 4 else "double"
+        self.backward, self.in_order = kernel.backward, real_bytes == 8 and not kernel.backward
+        self._numbers = {
+            array: n for n, array in enumerate(dict.fromkeys([*plan.tape, *kernel.arrays]))
+        }
+        self._arguments = {array: n for n, array in enumerate(kernel.arguments)}
+        self.argument_count = len(self._arguments)
+        state = [array for array in kernel.arrays if array.role is Role.STATE]
+        self.state_struct, self.state_bytes = self._struct("State", state)
+        self.tape_struct, self.tape_bytes = self._struct("Tape", plan.tape)
+
+    def __call__(self, array: Array) -> str:
+        return f"a{self._numbers[array]}_{_as_word(array)}"
+
+    def preamble(self, header: str) -> list[str]:
+        """The start of a kernel's source, which leaves our namespace open."""
+        return [
+            f"typedef {self.real} real;",
+            f"constexpr int ARGUMENTS = {self.argument_count};",
+            f"constexpr bool BACKWARD = {str(self.backward).lower()};",
+            f'#include "{header}"',
+            "namespace brainlearn {",
+            _RANDOM,
+            self.state_struct,
+            self.tape_struct,
+        ]
+
+    def _struct(self, name: str, arrays: list[Array]) -> tuple[str, int]:
+        """Numbers are padded to whole vectors, and a vector may be read from any of them."""
+        lines, total = [], 0
+        for array in sorted(arrays, key=is_flags):
+            if is_flags(array):
+                count, width = flag_words(len(array)), 8
+            else:
+                count = -(-len(array) // _MOST_LANES) * _MOST_LANES
+                width = {DType.INT: 4, DType.WIDE: 8}.get(array.dtype, self._real_bytes)
+            lines.append(f"    {storage_type(array)} {self(array)}[{count}];")
+            total += count * width
+        slack = (-total % _CACHE_LINE) or _CACHE_LINE * (not total)
+        lines += [f"    char slack[{slack}];"] if slack else []
+        return "\n".join([f"struct alignas({_CACHE_LINE}) {name} {{", *lines, "};"]), total + slack
+
+    def pointer(self, array: Array) -> str:
+        """An expression for the array's first value, given ``at``, and ``trial`` if it needs it."""
+        if array.role in (Role.STATE, Role.TAPE):
+            return f"at.{array.role.value}(trial).{self(array)}"
+        call = f"at.{array.role.value}<{storage_type(array)}>({self._arguments[array]}"
+        if array.role is Role.SERIES:
+            return f"{call}, trial, *{self.pointer(tick_array(str(array.clock), 'sample'))})"
+        return f"{call}, trial)" if array.role is Role.TRIAL else f"{call})"
+
+
+class Level(IntEnum):
+    """How deep in nested loops a statement stands."""
+
+    TICK = 0
+    TRIAL = 1
+    ROW = 2
+    ELEMENT = 3
+
+
+def _level_of(varies: Varies) -> Level:
+    return max(
+        (level for level in list(Level)[1:] if Varies[level.name] in varies), default=Level.TICK
+    )
+
+
+class Body:
+    """A loop's statements, each at the outermost level at which it can stand.
+
+    ``opening[level]`` runs on entering a level, and ``closing[level]`` on leaving it. If the loop
+    is ``vectorised``, each pass covers ``lanes`` elements from ``element`` on.
+    """
+
+    def __init__(self, loop: Loop, names: Names, vectorised: bool) -> None:
+        self.opening: dict[Level, list[str]] = {level: [] for level in Level}
+        self.closing: dict[Level, list[str]] = {level: [] for level in Level}
+        self._loop, self._names = loop, names
+        self._vectorised = vectorised
+        self._written = {store.array for store in loop.stores}
+        self._texts: dict[Expr, str] = {}
+        self._levels: dict[Expr, Level] = {}
+        self._pointers: set[Array] = set()
+        self.when = self.value(loop.when, DType.BOOL)
+        self.guard, self.opening[Level.TICK] = self.opening[Level.TICK], []
+
+    def write_stores(self) -> None:
+        # All values come before all stores.
+        statements = [self._store(store) for store in self._loop.stores]
+        self.opening[Level.ELEMENT] += statements
+
+    def pointer(self, array: Array) -> str:
+        if array not in self._pointers:
+            self._pointers.add(array)
+            line = f"auto* const {self._names(array)} = {self._names.pointer(array)};"
+            self.opening[_pointer_level(array)].append(line)
+        return self._names(array)
+
+    def _is_vector(self, node: Expr) -> bool:
+        return self._vectorised and Varies.ELEMENT in node.varies
+
+    def _run_of(self, node: Expr) -> Expr | None:
+        """The offset of a load that is a run of neighbouring values."""
+        return offset_of(node.index) if node.op == "load" and self._is_vector(node) else None
+
+    def value(self, root: Expr, dtype: DType, as_vector: bool = False) -> str:
+        for node in walk([root], stop=lambda node: node in self._texts or bool(self._run_of(node))):
+            if node not in self._texts:
+                self._define(node)
+        return self._converted(root, dtype, as_vector)
+
+    def _converted(self, node: Expr, dtype: DType, as_vector: bool) -> str:
+        text = self._texts[node]
+        if node.op == "constant":
+            text = _literal(node.value, dtype)
+        elif C_TYPES[node.dtype] != C_TYPES[dtype]:
+            text = f"to<{C_TYPES[dtype]}>({text})"
+        return f"splat({text})" if as_vector and not self._is_vector(node) else text
+
+    def _define(self, node: Expr) -> None:
+        vector, level = self._is_vector(node), _level_of(node.varies)
+        if node.op in ("constant", "counter"):
+            counter = (
+                "row" if node is not ELEMENT else "count_from(element)" if vector else "element"
+            )
+            self._texts[node], self._levels[node] = counter, level
+            return
+        if node.op == "load":
+            text = self._load(node)
+            level = Level.ELEMENT if node.array in self._written else level
+        else:
+            pairs = zip(node.args, node.operand_types, strict=True)
+            operands = [self._converted(arg, dtype, vector) for arg, dtype in pairs]
+            form = "{0}" if node.op == "convert" else OPERATORS[node.op].c_form
+            assert form is not None, f"'{node.op}' runs before the kernel"
+            text = form.format(*operands)
+        level = max([level, *(self._levels.get(arg, level) for arg in node.args)])
+        name = f"x{len(self._texts)}"
+        self._texts[node], self._levels[node] = name, level
+        self.opening[level].append(
+            f"const {'auto' if vector else C_TYPES[node.dtype]} {name} = {text};"
+        )
+
+    def _from(self, offset: Expr) -> str:
+        return "element" if offset.equals(0) else f"{self.value(offset, DType.INT)} + element"
+
+    def _fetch_ahead(self, array: Array) -> None:
+        """The tape streams from main memory, in pieces too short for the hardware to foresee."""
+        flat = self._loop.rows == 1 and self._loop.event is None
+        if array.role is Role.TAPE and flat and not is_flags(array):
+            self.opening[Level.ELEMENT].append(f"fetch_ahead(at, {self._names(array)} + element);")
+
+    def _load(self, node: Expr) -> str:
+        pointer = self.pointer(node.array)
+        if offset := self._run_of(node):
+            self._fetch_ahead(node.array)
+            padded = node.array.role in (Role.STATE, Role.TAPE) and offset.equals(0)
+            return f"load({pointer}, {self._from(offset)}, {'LANES' if padded else 'lanes'})"
+        index = self._converted(node.index, DType.INT, False)
+        return (
+            f"gather({pointer}, {index}, lanes)"
+            if self._is_vector(node)
+            else f"load({pointer}, {index})"
+        )
+
+    def _store(self, store: Store) -> str:
+        array, pointer = store.array, self.pointer(store.array)
+        verb = "add" if store.adds else "store"
+        if not self._vectorised:
+            value = self.value(store.value, array.dtype)
+            return f"{verb}({pointer}, {self.value(store.index, DType.INT)}, {value});"
+        if offset := offset_of(store.index):
+            self._fetch_ahead(array)
+            owned = array.role in (Role.STATE, Role.TAPE) and not is_flags(array)
+            whole = owned and offset.equals(0) and self._loop.columns == array.size
+            value = self.value(store.value, array.dtype, as_vector=True)
+            lanes = "LANES" if whole else "lanes"
+            return f"{verb}({pointer}, {self._from(offset)}, {value}, {lanes});"
+        if self._is_vector(store.index) or self._names.in_order:
+            value = self.value(store.value, array.dtype, as_vector=True)
+            index = self.value(store.index, DType.INT, as_vector=True)
+            return f"scatter_add({pointer}, {index}, {value}, lanes);"
+        # All elements add to one place, so their sum waits in a vector until that place changes.
+        narrow = array.role is Role.TOTAL and store.value.dtype is not DType.WIDE
+        dtype = DType.REAL if narrow else array.dtype
+        value = self.value(store.value, dtype, as_vector=True)
+        index = self.value(store.index, DType.INT)
+        level = max(self._levels[store.index], _pointer_level(array))
+        name = f"sum{self._loop.stores.index(store)}_{sum(map(len, self.closing.values()))}"
+        self.opening[level].append(f"auto {name} = splat({_literal(0, dtype)});")
+        self.closing[level].append(
+            f"add({pointer}, {index}, to<{C_TYPES[array.dtype]}>(sum({name})));"
+        )
+        return f"{name} = {name} + first_lanes({value}, lanes);"
+
+
+def _pointer_level(array: Array) -> Level:
+    return Level.TICK if array.role in (Role.SHARED, Role.TICK, Role.TOTAL) else Level.TRIAL
+
+
+def _literal(value: float, dtype: DType) -> str:
+    if C_TYPES[dtype] == "bool":
+        return "true" if value else "false"
+    if dtype is DType.INT:
+        return f"int({int(value)})"
+    if math.isfinite(value):
+        return f"{C_TYPES[dtype]}({float(value)!r})"
+    name = "NOT_A_NUMBER" if math.isnan(value) else "INFINITE" if value > 0 else "-INFINITE"
+    return f"{C_TYPES[dtype]}({name})"
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def braced(header: str, lines: list[str]) -> list[str]:
+    return [f"{header} {{".lstrip(), *indented(lines), "}"]

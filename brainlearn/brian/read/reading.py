@@ -1,0 +1,147 @@
+"""Read a Brian2 network into a Program."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from brian2 import (
+    BrianObject,
+    Network,
+    PoissonGroup,
+    SpatialNeuron,
+    SpikeGeneratorGroup,
+    Subgroup,
+    TimedArray,
+)
+from brian2.core.namespace import get_local_namespace
+from brian2.groups.group import CodeRunner, Group
+
+from brainlearn.brian.read.catalogue import Catalogue, declared_variables, kind_of
+from brainlearn.brian.read.rates import rates_of
+from brainlearn.brian.read.runners import Refusals, objects_of, read_codes
+from brainlearn.brian.read.templates import Choices, Translator, train_array
+from brainlearn.host import on_host
+from brainlearn.ir import Expr, Input, InputKind, Kind, Member, Name, Program, Selection
+
+
+def callers_namespace(namespace: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """``namespace`` or, as for ``run``, the names around the call of the function that asks."""
+    return get_local_namespace(level=2) if namespace is None else namespace
+
+
+def as_list(items: Any) -> list[Any]:
+    """One object or several. Brian2's groups and variables look like sequences themselves."""
+    if items is None:
+        return []
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+class Reading:
+    """A network's code and values. It holds Brian2's objects, and the Program it makes does not."""
+
+    def __init__(self, net: Network, namespace: Mapping[str, Any]) -> None:
+        self._refusals = Refusals()
+        self.objects = objects_of(net)
+        self.codes = read_codes(self.objects, namespace, self._refusals)
+        self.catalogue = Catalogue(self.objects, self.codes)
+        self.now = float(net.t_)
+
+    def refuse_unsupported(self) -> None:
+        self._refusals.raise_any()
+
+    def name_of(self, item: Any) -> str:
+        """The name of one of the network's objects, given as itself or by name."""
+        name = item if isinstance(item, str) else getattr(item, "name", repr(item))
+        if name not in self.catalogue.objects:
+            raise ValueError(f"'{name}' is not in the network")
+        return name
+
+    def inputs(self, items: Iterable[Any]) -> tuple[Input, ...]:
+        inputs = tuple(map(self._input, items))
+        refuse_overlap([each.selection for each in inputs], "is an input twice")
+        return inputs
+
+    def _input(self, item: Any) -> Input:
+        catalogue = self.catalogue
+        item = catalogue.objects.get(item, item) if isinstance(item, str) else item
+        if isinstance(item, SpikeGeneratorGroup | PoissonGroup):
+            selection = Selection(
+                Name("", self.name_of(item)), (train_array(item).name,), 0, len(item)
+            )
+            return Input(InputKind.SPIKES, selection, item.clock.dt_, (len(item),))
+        if isinstance(item, Group):
+            raise TypeError(
+                f"'{item.name}' cannot be an input. Give a whole SpikeGeneratorGroup or "
+                "PoissonGroup, a TimedArray, or a variable such as G.I."
+            )
+        selection = catalogue.select(item)
+        timed = getattr(catalogue.externals.get(selection.arrays[0]), "value", None)
+        if isinstance(timed, TimedArray):
+            return Input(InputKind.TIMED, selection, timed.dt, timed.values.shape[1:])
+        name = selection.arrays[0]
+        if isinstance(catalogue.objects.get(name.owner), SpatialNeuron) and name.variable in (
+            "Cm",
+            "Ri",
+        ):
+            raise ValueError(f"'{selection.name}' cannot be an input: trials share their cable")
+        if name.kind is Kind.DELAY:
+            raise ValueError(f"'{selection.name}' cannot be an input: trials share their delays")
+        return Input(InputKind.VARIABLE, selection, None, (selection.stop - selection.start,))
+
+    @on_host()
+    def program(self, inputs: Sequence[Input] = (), choices: Choices | None = None) -> Program:
+        catalogue = self.catalogue
+        spiking = [each for each in inputs if each.kind is InputKind.SPIKES]
+        catalogue.per_trial = {
+            name for each in inputs if each not in spiking for name in each.selection.arrays
+        }
+        names = frozenset(each.selection.name for each in spiking)
+        choices = replace(choices or Choices(), spike_inputs=names)
+        translator = Translator(self.codes, catalogue, choices, self.now)
+        operations = []
+        for code in self.codes:
+            with self._refusals.about(code.runner):
+                operations += translator.operations(code)
+        self._refusals.raise_any()
+        members = {
+            obj.name: self.member(obj, translator.monitors.get(obj.name))
+            for obj in self.objects
+            if obj.name in translator.monitors or has_own_variables(obj)
+        }
+        equations = {k: v for each in self.codes for k, v in rates_of(each, catalogue).items()}
+        return Program(
+            operations=tuple(operations),
+            clocks=tuple(catalogue.clocks.values()),
+            start_time=self.now,
+            values=dict(catalogue.values),
+            dimensions=dict(catalogue.dimensions),
+            members=members,
+            inputs=tuple(inputs),
+            spike_trains=tuple(translator.spike_trains),
+            noise_streams=translator.noise_streams,
+            equations=equations,
+            bypasses_upstrokes=choices.bypass_upstroke,
+        )
+
+    def member(self, obj: BrianObject, records: dict[str, Expr] | None) -> Member:
+        kind, clock = kind_of(obj), obj.clock.name
+        if records is not None:
+            size = max((len(record.array) for record in records.values()), default=0)
+            return Member(obj.name, kind, size, clock, records, monitor=True)
+        scope = obj.variables
+        names = declared_variables(obj)
+        variables = {name: self.catalogue.load(name, scope, scope.indices) for name in names}
+        return Member(obj.name, kind, len(obj), clock, variables)
+
+
+def has_own_variables(obj: BrianObject) -> bool:
+    runs_code = isinstance(obj, CodeRunner) and not isinstance(obj, SpikeGeneratorGroup)
+    return isinstance(obj, Group) and not runs_code and not isinstance(obj, Subgroup)
+
+
+def refuse_overlap(selections: Sequence[Selection], complaint: str) -> None:
+    for position, first in enumerate(selections):
+        for second in selections[:position]:
+            shares_array = not set(first.arrays).isdisjoint(second.arrays)
+            if shares_array and first.start < second.stop and second.start < first.stop:
+                raise ValueError(f"'{first.name}' {complaint}")

@@ -1,0 +1,75 @@
+"""What the standalone simulators share: moving a network to their device, and building it."""
+
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from brian2 import BrianObject, Network, Synapses, get_device, prefs, set_device
+from brian2.core.variables import ArrayVariable, DynamicArrayVariable
+from brian2.synapses.synapses import SynapticPathway
+
+from brainlearn.brian.read import queued_events
+from brainlearn.errors import UnsupportedError
+from brainlearn.host import usable_cores
+
+
+def move_to_device(net: Network, name: str) -> dict[Any, np.ndarray]:
+    """Declare every array on a new device. Returns their values, for the caller to load.
+
+    This changes the network's objects for good, so call it in a forked process only.
+    """
+    owners: list[Any] = []
+    for obj in net.sorted_objects:
+        if obj.active and type(obj).run is not BrianObject.run:
+            raise UnsupportedError(
+                f"'{obj.name}' runs Python code, which {name} cannot. Use numpy or cython."
+            )
+        owners += [obj, obj.clock]
+        owners += [vars(obj).get(role) for role in ("group", "source", "target")]
+    values = {
+        variable: np.array(variable.get_value())
+        for owner in owners
+        for variable in getattr(owner, "variables", {}).values()
+        if isinstance(variable, ArrayVariable)
+    }
+    set_device(name, build_on_run=False)
+    get_device().reinit()
+    set_device(name, build_on_run=False)
+    device = get_device()
+    for variable, array in values.items():
+        try:
+            variable.owner.name  # noqa: B018
+        except ReferenceError:  # a subgroup that nothing holds any more
+            variable.owner = net
+        variable.device = device
+        device.add_array(variable)
+        if not isinstance(variable, DynamicArrayVariable):
+            device.init_with_zeros(variable, variable.dtype)
+        device.array_cache[variable] = array
+    device.synapses |= {obj for obj in net.sorted_objects if isinstance(obj, Synapses)}
+    return values
+
+
+def waiting_synapses(net: Network) -> dict[str, list[np.ndarray]]:
+    """For each pathway with spikes on their way, the synapses that are due at each coming step."""
+    waiting = {}
+    for obj in net.sorted_objects:
+        if isinstance(obj, SynapticPathway) and obj.active:
+            remaining, synapses = queued_events(obj)
+            if len(synapses):
+                steps = range(remaining.max() + 1)
+                waiting[obj.name] = [synapses[remaining == k].astype(np.int32) for k in steps]
+    return waiting
+
+
+def make(simulator: str, folder: Path, *attempts: list[str]) -> None:
+    """Run Brian2's makefile with each list of options, until one of them builds."""
+    command = shlex.split(prefs.devices.cpp_standalone.make_cmd_unix)
+    for given in attempts:
+        options = [f"-j{usable_cores()}" if option == "-j" else option for option in given]
+        built = subprocess.run([*command, *options], cwd=folder, capture_output=True, text=True)
+        if built.returncode == 0:
+            return
+    raise RuntimeError(f"{simulator} could not compile the network:\n{built.stderr[:3000]}")

@@ -1,0 +1,47 @@
+"""Derivatives of expressions and operations, and the surrogates that spikes are given."""
+
+from brainlearn.gradients.adjoint import Adjoint, gradient_of, rewound_arrays, varied_arrays
+from brainlearn.gradients.derivative import (
+    backpropagate,
+    finite_gate,
+    harmless_unless,
+    influenced,
+    may_be_set_infinite,
+    values_only,
+    zero_with_slope,
+)
+from brainlearn.gradients.influence import is_threshold, sources_of, upstream, variables_in
+from brainlearn.gradients.surrogates import (
+    Surrogate,
+    arctan,
+    as_event,
+    distance_of,
+    fast_sigmoid,
+    triangle,
+)
+from brainlearn.gradients.upstroke import bypass_upstrokes
+
+__all__ = [
+    "Adjoint",
+    "Surrogate",
+    "arctan",
+    "as_event",
+    "backpropagate",
+    "bypass_upstrokes",
+    "distance_of",
+    "fast_sigmoid",
+    "finite_gate",
+    "gradient_of",
+    "harmless_unless",
+    "influenced",
+    "is_threshold",
+    "may_be_set_infinite",
+    "rewound_arrays",
+    "sources_of",
+    "triangle",
+    "upstream",
+    "values_only",
+    "variables_in",
+    "varied_arrays",
+    "zero_with_slope",
+]

@@ -1,0 +1,104 @@
+"""Surrogate derivatives, and the events that they make of threshold conditions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf, pi
+
+from brainlearn.ir import ELEMENT, ONE, DType, Expr, apply, convert, formula, wrong_arity
+
+_MS = 1e-3
+# Each step near the threshold adds to the gradient, so shorter steps must each add less.
+_HEIGHT = "clip(dt/ms, 0, 1)"
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """The derivative that a spike has going backward.
+
+    Parameters
+    ----------
+    derivative
+        A formula in ``x``, the signed distance from the threshold divided by ``scale``. Its value
+        is divided by ``scale`` too, so it should be at most about 1. It may also use ``dt``, the
+        group's time step, and ``ms``.
+    scale
+        A quantity in the threshold's units. By default it is the threshold minus the reset or,
+        with no such reset, the distance from the initial value to the threshold.
+    """
+
+    derivative: str
+    scale: float | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            if fault := wrong_arity([self.slope(convert(ELEMENT, DType.REAL), _MS)]):
+                raise ValueError(fault)
+        except (SyntaxError, ValueError, TypeError) as error:
+            raise ValueError(f"bad surrogate derivative {self.derivative!r}: {error}") from None
+        if self.scale is not None:
+            object.__setattr__(self, "scale", _positive("scale", self.scale))
+
+    def slope(self, distance: Expr, dt: float) -> Expr:
+        return formula(self.derivative, {"x": distance, "dt": dt, "ms": _MS, "pi": pi})
+
+
+def _positive(name: str, value: float) -> float:
+    if not 0 < float(value) < inf:
+        raise ValueError(f"a surrogate's {name} must be positive, not {value}")
+    return float(value)
+
+
+def fast_sigmoid(width: float = 0.1, scale: float | None = None) -> Surrogate:
+    """The default surrogate, ``h/(1 + |x|/width)**2``, with height ``h = min(1, dt/ms)``."""
+    return Surrogate(f"{_HEIGHT}/(1 + abs(x)*{1 / _positive('width', width)!r})**2", scale)
+
+
+def arctan(width: float = 0.064, scale: float | None = None) -> Surrogate:
+    """``h/(1 + (x/width)**2)``. The default width gives it the default surrogate's area."""
+    return Surrogate(f"{_HEIGHT}/(1 + (x*{1 / _positive('width', width)!r})**2)", scale)
+
+
+def triangle(width: float = 0.2, scale: float | None = None) -> Surrogate:
+    """``h*max(0, 1 - |x|/width)``. Neurons further from the threshold get no gradient."""
+    steepness = 1 / _positive("width", width)
+    return Surrogate(f"{_HEIGHT}*clip(1 - abs(x)*{steepness!r}, 0, 1)", scale)
+
+
+def distance_of(comparison: Expr) -> Expr | None:
+    """How far an inequality between real values is past its threshold."""
+    if comparison.op not in ("gt", "ge", "lt", "le"):
+        return None
+    above, below = comparison.args if comparison.op in ("gt", "ge") else comparison.args[::-1]
+    distance = above - below
+    return distance if distance.dtype.differentiable else None
+
+
+def as_event(
+    condition: Expr,
+    surrogate: Surrogate,
+    scale_of: Callable[[Expr], Expr | None],
+    dt: float | None = None,
+) -> Expr:
+    """Give a condition its surrogate derivative.
+
+    ``scale_of(distance)`` is None for a comparison that passes no gradient. ``dt`` is None for a
+    clock with irregular ticks.
+    """
+    if condition.op in ("and", "or", "not"):
+        parts = [as_event(part, surrogate, scale_of, dt) for part in condition.args]
+        if all(part.dtype is DType.BOOL for part in parts):
+            return condition
+        rule = {"and": "a*b", "or": "a + b - a*b", "not": "1 - a"}[condition.op]
+        return apply("fire", condition, ONE, formula(rule, dict(zip("ab", parts, strict=False))))
+    if (distance := distance_of(condition)) is None:
+        return condition
+    if any(side.op == "fraction" for side in condition.args):
+        # Against a uniform draw, the distance is the event's probability but for a constant.
+        # A hazard such as exp(v) can pass 1 by far, and there counts by its logarithm.
+        hazard = next((s for s in condition.args if s.op != "fraction" and not s.fixed), ONE)
+        return apply("fire", condition, ONE / apply("clip", hazard, 1, inf), distance)
+    if (scale := scale_of(distance)) is None:
+        return condition
+    inverse = ONE / scale
+    slope = surrogate.slope(distance * inverse, dt or _MS)
+    return apply("fire", condition, slope * inverse, distance)

@@ -1,0 +1,67 @@
+"""Evaluate expressions with torch. Every value has shape (1 or trials, 1 or elements)."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+from brainlearn.ir.expr import Array, DType, Expr, offset_of, walk
+from brainlearn.ir.operators import OPERATORS
+
+
+class Evaluator:
+    """Evaluates some expressions over ``size`` elements, as often as needed."""
+
+    def __init__(
+        self, roots: Iterable[Expr], size: int, real: torch.dtype, device: torch.device
+    ) -> None:
+        self.roots, self.size, self._real = list(roots), size, real
+        self.elements = torch.arange(size, dtype=torch.int32, device=device)[None]
+        nodes = walk(self.roots)
+        self._literals = {
+            node: torch.tensor([[node.value]], dtype=node.dtype.in_torch(real), device=device)
+            for node in nodes
+            if node.op == "constant"
+        }
+        self._nodes = [node for node in nodes if node.op != "constant"]
+        self._starts = {node: start_of(node.index) for node in nodes if node.op == "load"}
+
+    def __call__(
+        self, read: Callable[[Array], Tensor], elements: Tensor | None = None
+    ) -> list[Tensor]:
+        """The value of each root, for all elements or only the given ones."""
+        values = dict(self._literals)
+        for node in self._nodes:
+            args = [
+                self.convert(values[arg], dtype)
+                for arg, dtype in zip(node.args, node.operand_types, strict=True)
+            ]
+            if node.op == "counter":
+                values[node] = self.elements if elements is None else elements
+            elif node.op == "convert":
+                values[node] = args[0]
+            elif node.op != "load":
+                values[node] = OPERATORS[node.op].torch_form(*args)
+            elif elements is None and (start := self._starts[node]) is not None:
+                whole = read(node.array)
+                fits = whole.shape[1] == self.size
+                values[node] = whole if fits else whole[:, start : start + self.size]
+            else:
+                values[node] = gather(read(node.array), args[0])
+        return [values[root] for root in self.roots]
+
+    def convert(self, value: Tensor, dtype: DType) -> Tensor:
+        target = dtype.in_torch(self._real)
+        return value if value.dtype is target else value.to(target)
+
+
+def start_of(index: Expr) -> int | None:
+    """The constant ``start`` for which ``index`` is ``start + element``, if there is one."""
+    offset = offset_of(index)
+    return offset.value if offset is not None and offset.op == "constant" else None
+
+
+def gather(whole: Tensor, index: Tensor) -> Tensor:
+    if index.shape[0] == 1:
+        return whole.index_select(1, index[0])
+    return whole.expand(index.shape[0], -1).gather(1, index.long())

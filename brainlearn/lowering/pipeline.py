@@ -1,0 +1,94 @@
+"""Every pass from the Program that was read to the loops of its kernels, in order."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from brainlearn.gradients import Adjoint, bypass_upstrokes, rewound_arrays, varied_arrays
+from brainlearn.ir import (
+    ELEMENT,
+    Action,
+    Array,
+    Constants,
+    Operation,
+    Program,
+    Store,
+    Verifier,
+    arrays_of,
+    verify,
+)
+from brainlearn.lowering.densifying import densify
+from brainlearn.lowering.float32 import Bounds, for_float32
+from brainlearn.lowering.fusing import fuse
+from brainlearn.lowering.hoist import hoist_coefficients, multiply_out_powers
+from brainlearn.lowering.loops import Layout
+from brainlearn.lowering.plan import Kernel, Plan, boundary, verify_plan
+from brainlearn.lowering.stages import ProductOfAllTicks, split_at_products
+from brainlearn.lowering.wiring import Wiring
+
+# The tests turn this on. What a back end is about to run is always verified.
+VERIFY_EACH_PASS = False
+
+
+def prepare(program: Program, single_precision: bool, bounds: Bounds) -> Program:
+    """The program that all back ends run. In float64 it rounds as Brian2's abstract code does.
+
+    ``bounds`` has the arrays that are trained or inputs.
+    """
+    passes: list[Callable[[Program], Program]] = [
+        *[bypass_upstrokes] * program.bypasses_upstrokes,
+        multiply_out_powers,
+        *[partial(for_float32, bounds=bounds)] * single_precision,
+        partial(hoist_coefficients, single_precision=single_precision),
+    ]
+    for rewrite in passes:
+        if VERIFY_EACH_PASS:
+            verify(program, bounds)
+        program = rewrite(program)
+    return program
+
+
+class Planner:
+    """Lowers a prepared program further, with a plan for each set of wanted gradients."""
+
+    def __init__(self, program: Program, constants: Constants, changing: frozenset[str]) -> None:
+        self._wiring, self.state = Wiring(constants, changing), program.state
+        self._verifier = Verifier(program, constants, changing)
+        dense = self._checked(
+            [densify(operation, self._wiring) for operation in program.operations]
+        )
+        self._begin = [_copy(array, boundary(array, "start")) for array in self.state]
+        self._tick = self._checked(fuse(dense))
+        self._end = [_copy(boundary(array, "end"), array) for array in self.state]
+        self.arrays = arrays_of([*self._begin, *self._tick, *self._end])
+
+    def plan(self, wanted: Iterable[Array]) -> Plan:
+        varied = varied_arrays([*self._begin, *self._tick, *self._end], wanted)
+        rewound = rewound_arrays(self._tick, varied)
+        begin, unbegin = Adjoint(varied)(self._begin)
+        tick, untick = Adjoint(varied, rewound)(self._tick)
+        end, unend = Adjoint(varied)(self._end)
+        unend += [_copy(array, boundary(array, "end")) for array in rewound]
+        layout = Layout(self._wiring)
+        laid_out = (
+            layout(self._checked(each)) for each in (begin, tick, end, unend, untick, unbegin)
+        )
+        forward = Kernel(next(laid_out), next(laid_out), next(laid_out))
+        backward = Kernel(next(laid_out), next(laid_out), next(laid_out), backward=True)
+        plan = Plan(forward, backward if varied else None, varied)
+        verify_plan(plan, self._verifier)
+        return plan
+
+    def _checked(self, operations: list[Operation]) -> list[Operation]:
+        if VERIFY_EACH_PASS:
+            self._verifier.operations(operations)
+        return operations
+
+
+def for_gpu(kernel: Kernel) -> list[Kernel | ProductOfAllTicks]:
+    """The last pass, which only CUDA takes."""
+    return split_at_products(kernel)
+
+
+def _copy(target: Array, source: Array) -> Operation:
+    store = Store(target, ELEMENT, source.at(ELEMENT))
+    return Operation(Action.COPY, target.name.owner, len(source), (store,))

@@ -1,0 +1,221 @@
+"""Find the trained weights onto spiking neurons, and how large they must be to matter."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from brainlearn.gradients import (
+    backpropagate,
+    distance_of,
+    influenced,
+    is_threshold,
+    sources_of,
+    upstream,
+    variables_in,
+)
+from brainlearn.ir import (
+    ONE,
+    TRUE,
+    Action,
+    Array,
+    Constants,
+    Evaluator,
+    Expr,
+    Kind,
+    Operation,
+    Program,
+    Store,
+    loads,
+    substitute,
+    walk,
+)
+from brainlearn.model.calibration.conductances import conductance_signs
+from brainlearn.model.trainable import TrainedValue
+
+_HORIZON, _MOST_STEPS = 0.05, 2000  # for a postsynaptic potential to reach its peak
+_FAR_TOO_SMALL = 1 / 8
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A trained value that sets the strength of synapses onto a group that emits ``spikes``.
+
+    ``targets`` spans the neurons that they end on.
+    ``natural`` is the size at which a random volley from all of a neuron's synapses moves it by
+    half its threshold's scale. It is negative if positive values inhibit, and None if unknown.
+    """
+
+    value: TrainedValue
+    source: Array | None
+    spikes: Array
+    targets: range
+    natural: float | None
+
+
+def keep_conductances_signs(program: Program, trained: Sequence[TrainedValue]) -> None:
+    if free := [value for value in trained if value.takes_default_sign]:
+        signs = conductance_signs(program)
+        for value in free:
+            if len(found := {signs.get(name, 0) for name in value.selection.arrays} - {0}) == 1:
+                value.keep_sign(found.pop())
+
+
+def enlarge_small_scales(program: Program, trained: Sequence[TrainedValue]) -> None:
+    """Weights that start at zero, or far too small, do not show the size that they need."""
+    for weights in find_weights(program, trained):
+        value, size = weights.value, abs(weights.natural or 0)
+        size = min(size, max(abs(value.low), abs(value.high)))
+        present = value.origin.numpy()
+        if not value.log and math.sqrt(np.mean(present**2)) < _FAR_TOO_SMALL * size:
+            value.assign(present, size)
+
+
+def find_weights(program: Program, trained: Sequence[TrainedValue]) -> list[Weights]:
+    found = (next(_uses_of(value, trained, program), None) for value in trained)
+    return [weights for weights in found if weights is not None]
+
+
+def _uses_of(
+    value: TrainedValue, trained: Sequence[TrainedValue], program: Program
+) -> Iterator[Weights]:
+    if value.selection.name.kind is Kind.DELAY:
+        return
+    thresholds = [
+        store
+        for operation in program.operations
+        for store in operation.stores
+        if is_threshold(store) and store.array.name.variable == "spike"
+    ]
+    sources = sources_of(store for each in program.operations for store in each.stores)
+    for pathway in program.operations:
+        for store in pathway.stores:
+            gain = _gain(pathway, store, value)
+            if gain is None or _yields_to_a_weight(pathway, value, trained):
+                continue
+            for spike in thresholds:
+                watched = variables_in([spike.value.args[0]])
+                if any(store.array in (each, *upstream(each, sources)) for each in watched):
+                    yield _weights(value, program, pathway, store, gain, spike)
+
+
+def _weights(
+    value: TrainedValue,
+    program: Program,
+    pathway: Operation,
+    delivery: Store,
+    gain: Expr,
+    spike: Store,
+) -> Weights:
+    source = None if pathway.event is None else pathway.event.array
+    if not _are_parts_of_one_neuron(delivery.array, spike.array):
+        return Weights(value, source, spike.array, range(len(spike.array)), None)
+    ends = _Start(program).constants.evaluate(delivery.index, pathway.size)[0].numpy()
+    natural = None
+    if source is not None:
+        natural = _natural_size(program, delivery.array, ends, gain, spike)
+    return Weights(value, source, spike.array, range(ends.min(), ends.max() + 1), natural)
+
+
+def _are_parts_of_one_neuron(first: Array, second: Array) -> bool:
+    return first.name.owner == second.name.owner and len(first) == len(second)
+
+
+def _gain(pathway: Operation, store: Store, value: TrainedValue) -> Expr | None:
+    """How much a synapse adds for each unit of ``value``, if it adds in proportion."""
+    if pathway.event is None and not store.adds:
+        return None
+    (amount,) = substitute([store.value], {pathway.event or TRUE: TRUE})
+    arrays = {load.array for load in loads([amount]) if load.array.name in value.selection.arrays}
+    gains = list(backpropagate([(amount, ONE)], arrays).values())
+    if len(gains) != 1 or store.array in arrays or gains[0] in influenced(gains, arrays):
+        return None
+    return gains[0]
+
+
+def _yields_to_a_weight(
+    pathway: Operation, value: TrainedValue, trained: Sequence[TrainedValue]
+) -> bool:
+    """Whether a value also changes its synapse, as a release probability does, and another not."""
+
+    def changes_the_synapse(candidate: TrainedValue) -> bool:
+        own = candidate.selection.arrays
+        updates = (s.value for s in pathway.stores if not s.adds and s.array.name not in own)
+        return any(load.array.name in own for load in loads(updates))
+
+    plain = (other for other in trained if not changes_the_synapse(other))
+    return changes_the_synapse(value) and any(
+        _gain(pathway, store, other) for other in plain for store in pathway.stores
+    )
+
+
+class _Start:
+    """Evaluates expressions at the start of a run, for one element."""
+
+    def __init__(self, program: Program) -> None:
+        # Clocks and noise have no stored values, and do not matter here.
+        self.values = defaultdict(lambda: np.ones(1), program.values)
+        self.move()
+
+    def move(self, array: Array | None = None, amount: float = 0) -> None:
+        if array is not None:
+            self.values[array.name] = self.values[array.name] + amount
+        self.constants = Constants(self.values, torch.float64, torch.device("cpu"))
+
+    def __call__(self, expression: Expr, element: int) -> float:
+        evaluator = Evaluator([expression], 1, torch.float64, self.constants.device)
+        elements = torch.tensor([[element]], dtype=torch.int32)
+        return float(evaluator(self.constants.reader({}), elements)[0])
+
+
+def _natural_size(
+    program: Program,
+    delivered: Array,
+    targets: np.ndarray,
+    gain: Expr,
+    spike: Store,
+) -> float | None:
+    group = spike.array.name.owner
+    scales = program.values.get(spike.array.name.for_its(Kind.SCALE, "scale 0"))
+    dt = next(clock.dt for clock in program.clocks if clock.name == program.members[group].clock)
+    distances = filter(None, map(distance_of, walk([spike.value.args[0]])))
+    distance = next((each for each in distances if variables_in([each])), None)
+    if scales is None or dt is None or distance is None:
+        return None
+    start = _Start(program)
+    neuron, fan_in = int(targets[0]), len(targets) / np.count_nonzero(np.bincount(targets))
+    scale = float(scales[neuron % len(scales)])
+
+    # Halfway to the threshold, where no driving force is zero by the chance of an initial value.
+    voltage = next(iter(variables_in([distance])))
+    rise = _slopes(distance, [voltage], start, neuron)[0]
+    if not rise:
+        return None
+    start.move(voltage, (-scale / 2 - start(distance, neuron)) / rise)
+    updates = {
+        store.array: store.value
+        for operation in program.operations
+        if (operation.action, operation.owner) == (Action.UPDATE, group)
+        for store in operation.stores
+        if not store.adds
+    }
+    variables = list({voltage: None, delivered: None, **variables_in(updates.values())})
+    step = np.array(
+        [_slopes(updates.get(each, each.at(0)), variables, start, neuron) for each in variables]
+    )
+    step[1:, 0], step[0, 0] = 0, np.clip(step[0, 0], -1, 1)  # a passive membrane
+    change, peak = np.eye(len(variables))[variables.index(delivered)], 0.0
+    for _ in range(min(int(_HORIZON / dt) + 2, _MOST_STEPS)):
+        peak, change = max(peak, change[0], key=abs), step @ change
+    effect = float(peak * rise) * start(gain, 0) / scale
+    return 0.5 / effect / math.sqrt(fan_in) if effect and math.isfinite(effect) else None
+
+
+def _slopes(value: Expr, variables: list[Array], start: _Start, element: int) -> np.ndarray:
+    slopes = np.zeros(len(variables))
+    for load, slope in backpropagate([(value, ONE)], variables).items():
+        slopes[variables.index(load.array)] += start(slope, element)
+    return slopes

@@ -1,1 +1,0 @@
-"""The intermediate representation of a network, and the passes that rewrite it."""
