@@ -33,6 +33,7 @@ lint: install
 
 conformance: install
 	$(BIN)/python conformance/run.py
+	$(BIN)/python conformance/gradients.py
 
 bench: install
 	$(PIP) --editable '.[bench]'

@@ -22,7 +22,6 @@ FULL_HEIGHT = {"full height": {"surrogate": "1/(1 + 10*abs(x))**2"}}
 NO_BYPASS = {"no bypass": {"bypass_upstroke": False}}
 MODELS = dict.fromkeys(["current_lif", "conductance_lif", "adaptive_lif"], FULL_HEIGHT)
 MODELS |= dict.fromkeys(["adex", "izhikevich", "hodgkin_huxley"], NO_BYPASS)
-SEEDS = 3
 
 
 def build(name, **options):
@@ -64,6 +63,8 @@ def main():
     parser.add_argument("--models", nargs="+", choices=MODELS, default=[*MODELS])
     parser.add_argument("--dt", nargs="+", type=float, default=[1, 0.1], help="in ms")
     parser.add_argument("--rate", type=float, default=20, help="to calibrate to, in Hz")
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--only-defaults", action="store_true")
     args = parser.parse_args()
     digits = load_mnist()[0][np.random.default_rng(0).permutation(5000)[:900]]
     images = torch.tensor(digits.images).reshape(-1, 28, 28)[:, 4:24, 4:24] / 255
@@ -71,13 +72,14 @@ def main():
     for name in args.models:
         for dt in args.dt * ms:
             b2.defaultclock.dt = dt
-            for label, options in {"default": {}, **MODELS[name]}.items():
+            others = {} if args.only_defaults else MODELS[name]
+            for label, options in {"default": {}, **others}.items():
                 runs = []
-                for seed in range(SEEDS):
+                for seed in range(args.seeds):
                     torch.manual_seed(seed)
                     runs.append(learn(build(name, **options), rates, labels, args.rate * Hz))
                 accuracy, largest = np.mean(runs, 0)[0], np.max(runs, 0)[1]
-                print(f"{name:16} {dt!s:8} {label:12} {accuracy:.0%}  gradient {largest:.2g}")
+                print(f"{name:16} {dt!s:8} {label:12} {accuracy:.1%}  gradient {largest:.2g}")
 
 
 if __name__ == "__main__":

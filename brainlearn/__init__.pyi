@@ -5,6 +5,8 @@ from . import penalties as penalties
 from . import readouts as readouts
 from .brian import function as function
 from .brian import load_equations as load_equations
+from .checking import GradientReport as GradientReport
+from .checking import check_gradient as check_gradient
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .comparison import simulate as simulate

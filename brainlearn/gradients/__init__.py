@@ -10,22 +10,17 @@ from brainlearn.gradients.derivative import (
     values_only,
     zero_with_slope,
 )
+from brainlearn.gradients.dwelling import with_dwelling
 from brainlearn.gradients.influence import is_threshold, sources_of, upstream, variables_in
-from brainlearn.gradients.surrogates import (
-    Surrogate,
-    arctan,
-    as_event,
-    distance_of,
-    fast_sigmoid,
-    triangle,
-)
+from brainlearn.gradients.surrogates import Surrogate, arctan, distance_of, fast_sigmoid, triangle
+from brainlearn.gradients.thresholds import GradientChoices, with_surrogates
 from brainlearn.gradients.upstroke import bypass_upstrokes
 
 __all__ = [
     "Adjoint",
+    "GradientChoices",
     "Surrogate",
     "arctan",
-    "as_event",
     "backpropagate",
     "bypass_upstrokes",
     "distance_of",
@@ -43,5 +38,7 @@ __all__ = [
     "values_only",
     "variables_in",
     "varied_arrays",
+    "with_dwelling",
+    "with_surrogates",
     "zero_with_slope",
 ]

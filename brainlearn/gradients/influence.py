@@ -1,8 +1,9 @@
 """Which state variables move which others, by some way other than spikes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from brainlearn.ir import Array, DType, Expr, Role, Store, loads
+from brainlearn.gradients.derivative import backpropagate, influenced
+from brainlearn.ir import ONE, Array, DType, Expr, Role, Store, loads
 
 
 def is_threshold(store: Store) -> bool:
@@ -32,3 +33,17 @@ def upstream(array: Array, sources: Mapping[Array, Iterable[Array]]) -> list[Arr
     for each in found:
         found.extend(source for source in sources.get(each, ()) if source not in found)
     return found
+
+
+def regenerative_loop(voltage: Array, stores: Sequence[Store]) -> list[Array]:
+    """A variable and all that it drives and is driven by, if it is not linear in those."""
+    sources = sources_of(stores)
+    loop = [each for each in upstream(voltage, sources) if voltage in upstream(each, sources)]
+    for store in stores:
+        if store.array is voltage and not store.adds:
+            slopes = backpropagate([(store.value, ONE)], loop)
+            if influenced(
+                [slope for load, slope in slopes.items() if load.index is store.index], loop
+            ):
+                return loop
+    return []

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, pi
 
-from brainlearn.ir import ELEMENT, ONE, DType, Expr, apply, convert, formula, wrong_arity
+from brainlearn.ir import ELEMENT, ONE, DType, Expr, Threshold, apply, convert, formula, wrong_arity
 
 _MS = 1e-3
 # Each step near the threshold adds to the gradient, so shorter steps must each add less.
 _HEIGHT = "clip(dt/ms, 0, 1)"
+# A leaky integrator at rest turns about this share of a change into spikes, and loses the rest.
+_SHARE_OF_LEAK, _HIGHEST_TAIL = 0.15, 0.05
 
 
 @dataclass(frozen=True)
@@ -73,19 +75,41 @@ def distance_of(comparison: Expr) -> Expr | None:
     return distance if distance.dtype.differentiable else None
 
 
-def as_event(
-    condition: Expr,
-    surrogate: Surrogate,
-    scale_of: Callable[[Expr], Expr | None],
-    dt: float | None = None,
-) -> Expr:
+def given_slope(surrogate: Surrogate, threshold: Threshold, dt: float | None) -> Expr:
+    """The derivative of a spike by its distance. ``dt`` is None if the ticks are irregular."""
+    inverse = ONE / threshold.scale
+    return surrogate.slope(threshold.distance * inverse, dt or _MS) * inverse
+
+
+def default_slope(threshold: Threshold, fired: Expr, dt: float | None) -> Expr:
+    slope = given_slope(fast_sigmoid(), threshold, dt)
+    if threshold.takes_the_rest:
+        # A fast neuron passes its threshold too quickly for short steps to have taken much.
+        return slope + apply("where", fired, (ONE - _height(dt)) / threshold.scale, 0)
+    return slope
+
+
+def tail_slope(threshold: Threshold, leak: Expr, dt: float | None) -> Expr:
+    """What synapses are worth however far below its onset they hold a neuron.
+
+    A strong leak wipes a change out long before the surrogate has turned any of it into spikes.
+    """
+    share = apply("clip", leak * (_SHARE_OF_LEAK * _MS), 0, _HIGHEST_TAIL)
+    below = apply("lt", threshold.distance, 0)
+    return apply("where", below, share * _height(dt) / threshold.scale, 0)
+
+
+def _height(dt: float | None) -> float:
+    return min((dt or _MS) / _MS, 1)
+
+
+def as_event(condition: Expr, slope_of: Callable[[Expr, Expr], Expr | None]) -> Expr:
     """Give a condition its surrogate derivative.
 
-    ``scale_of(distance)`` is None for a comparison that passes no gradient. ``dt`` is None for a
-    clock with irregular ticks.
+    ``slope_of(comparison, distance)`` is None for a comparison that passes no gradient.
     """
     if condition.op in ("and", "or", "not"):
-        parts = [as_event(part, surrogate, scale_of, dt) for part in condition.args]
+        parts = [as_event(part, slope_of) for part in condition.args]
         if all(part.dtype is DType.BOOL for part in parts):
             return condition
         rule = {"and": "a*b", "or": "a + b - a*b", "not": "1 - a"}[condition.op]
@@ -97,8 +121,5 @@ def as_event(
         # A hazard such as exp(v) can pass 1 by far, and there counts by its logarithm.
         hazard = next((s for s in condition.args if s.op != "fraction" and not s.fixed), ONE)
         return apply("fire", condition, ONE / apply("clip", hazard, 1, inf), distance)
-    if (scale := scale_of(distance)) is None:
-        return condition
-    inverse = ONE / scale
-    slope = surrogate.slope(distance * inverse, dt or _MS)
-    return apply("fire", condition, slope * inverse, distance)
+    slope = slope_of(condition, distance)
+    return condition if slope is None else apply("fire", condition, slope, distance)

@@ -28,22 +28,18 @@ class Probe:
     Attributes
     ----------
     initial
-        Each load's initial values, as (1, sample). The sample has the elements at which any load
-        or coefficient is least or greatest, so it has the shortest time constant and the longest.
+        Each load's initial values, as (1, sample). The sample is the given ``elements``. By default
+        it has those at which any load or coefficient is least or greatest, and so the shortest time
+        constant and the longest.
     """
 
-    def __init__(self, roots: Sequence[Expr], size: int, constants: Constants) -> None:
+    def __init__(
+        self, roots: Sequence[Expr], size: int, constants: Constants, elements: Tensor | None = None
+    ) -> None:
         nodes = walk(roots, stop=lambda node: node.op == "load")
         leaves = [node for node in nodes if node.op == "load" or node is ELEMENT]
         whole = [self._initial(leaf, size, constants) for leaf in leaves]
-        chosen = set(np.linspace(0, size - 1, _EVENLY_SPACED, dtype=int).tolist())
-        known = (node for node in walk(roots, stop=lambda node: node.fixed) if node.fixed)
-        coefficients = [
-            each for each in known if Varies.ELEMENT in each.varies and each not in leaves
-        ]
-        for values in [*whole, *(self._initial(each, size, constants) for each in coefficients)]:
-            chosen |= {int(values.double().argmin()), int(values.double().argmax())}
-        sample = sorted(chosen)
+        sample = self._extremes(roots, whole, size, constants) if elements is None else elements
         self.initial = {leaf: row[None, sample] for leaf, row in zip(leaves, whole, strict=True)}
         self.size = len(sample)
         self._leaves = {
@@ -55,6 +51,16 @@ class Probe:
         stand_ins = {leaf: array.at(ELEMENT) for array, leaf in self._leaves.items()}
         self._evaluate = Evaluator(substitute(roots, stand_ins), self.size, torch.float64, _HOST)
 
+    def _extremes(
+        self, roots: Sequence[Expr], loaded: list[Tensor], size: int, constants: Constants
+    ) -> Tensor:
+        known = (node for node in walk(roots, stop=lambda node: node.fixed) if node.fixed)
+        computed = [each for each in known if Varies.ELEMENT in each.varies and each.op != "load"]
+        chosen = set(np.linspace(0, size - 1, _EVENLY_SPACED, dtype=int).tolist())
+        for values in [*loaded, *(self._initial(each, size, constants) for each in computed)]:
+            chosen |= {int(values.double().argmin()), int(values.double().argmax())}
+        return torch.tensor(sorted(chosen))
+
     @staticmethod
     def _initial(leaf: Expr, size: int, constants: Constants) -> Tensor:
         if leaf.dtype is DType.EVENT:
@@ -65,5 +71,5 @@ class Probe:
         """``values`` are (cases, sample) and take the place of some of the initial ones."""
         known = {**self.initial, **(values or {})}
         results = self._evaluate(lambda array: known[self._leaves[array]])
-        cases = max((len(value) for value in known.values()), default=1)
-        return [result.expand(cases, self.size) for result in results]
+        shape = np.broadcast_shapes((1, 1), *(value.shape for value in known.values()))
+        return [result.expand(shape) for result in results]

@@ -10,7 +10,7 @@ import numpy as np
 
 from brainlearn.ir.clocks import Clock
 from brainlearn.ir.dependence import Footprint
-from brainlearn.ir.expr import TRUE, Array, DType, Expr, Role, loads, offset_of, show
+from brainlearn.ir.expr import TRUE, ZERO, Array, DType, Expr, Role, loads, offset_of, show
 from brainlearn.ir.names import Kind, Name
 
 
@@ -187,6 +187,38 @@ class SpikeTrain:
 
 
 @dataclass(frozen=True)
+class Upstroke:
+    """What is known of a neuron that sets its own spikes going.
+
+    ``leak`` is the rate at which its voltage relaxes well below the onset. ``accommodation`` is the
+    factor by which it resists a lasting input more than a brief one. Its spikes open the
+    ``slow_gates``. ``tail`` is a spike's further slope along what synapses add to the distance.
+    """
+
+    leak: Expr
+    accommodation: float
+    slow_gates: tuple[Array, ...]
+    tail: Expr = ZERO
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A comparison in a threshold condition, as its surrogate sees it.
+
+    ``distance`` is how far a neuron is past the point at which its spike is decided. With a
+    ``drop``, going backward a spike lowers the ``voltage`` by that much, whatever its reset does.
+    A spike that ``takes_the_rest`` turns all that is left of a change into a share of itself.
+    """
+
+    distance: Expr
+    scale: Expr
+    voltage: Array | None = None
+    drop: Expr | None = None
+    takes_the_rest: bool = False
+    upstroke: Upstroke | None = None
+
+
+@dataclass(frozen=True)
 class Program:
     """Operations in Brian2's schedule order, with everything that they need to run.
 
@@ -206,6 +238,7 @@ class Program:
     spike_trains: tuple[SpikeTrain, ...] = ()
     noise_streams: dict[str, int] = field(default_factory=dict)
     equations: dict[Array, Expr] = field(default_factory=dict)
+    thresholds: dict[Name, tuple[Threshold, ...]] = field(default_factory=dict)
     bypasses_upstrokes: bool = False
 
     def with_each(self, rewrite: Callable[[Operation], Operation]) -> Program:

@@ -8,7 +8,7 @@ from brian2 import Network
 
 from brainlearn.backends import BACKENDS
 from brainlearn.brian import Choices, Reading, as_list, callers_namespace, origin_of, refuse_overlap
-from brainlearn.gradients import Surrogate, fast_sigmoid
+from brainlearn.gradients import Surrogate
 from brainlearn.host import on_host
 from brainlearn.ir import Kind
 from brainlearn.model.calibration import enlarge_small_scales, keep_conductances_signs
@@ -93,10 +93,21 @@ def _built(
 
     by_group = surrogate if isinstance(surrogate, Mapping) else {}
     choices = Choices(
-        surrogate=_as_surrogate(None if isinstance(surrogate, Mapping) else surrogate),
-        surrogates={reading.name_of(key): _as_surrogate(each) for key, each in by_group.items()},
+        surrogate=None
+        if surrogate is None or isinstance(surrogate, Mapping)
+        else _as_surrogate(surrogate),
+        surrogates={
+            reading.name_of(key): _as_surrogate(each)
+            for key, each in by_group.items()
+            if each is not None
+        },
         detached=frozenset(map(reading.name_of, as_list(detach))),
         bypass_upstroke=bypass_upstroke,
+        changing=frozenset(
+            name
+            for each in (*selections, *(one.selection for one in given))
+            for name in each.arrays
+        ),
         longest_delays={
             value.selection.name: value.high
             for value in trained
@@ -112,9 +123,7 @@ def _built(
     return Mirror(program, trained, dtype, backend, origin_of(reading, choices))
 
 
-def _as_surrogate(given: Surrogate | str | None) -> Surrogate:
-    if given is None:
-        return fast_sigmoid()
+def _as_surrogate(given: Surrogate | str) -> Surrogate:
     if not isinstance(given, Surrogate | str):
         raise TypeError(f"a surrogate is a bl.Surrogate or a formula in x, not {given!r}")
     return Surrogate(given) if isinstance(given, str) else given

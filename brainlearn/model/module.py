@@ -1,6 +1,6 @@
 """The mirror: a Program as a ``torch.nn.Module``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,10 +22,13 @@ from brainlearn.host import on_host
 from brainlearn.ir import Program, Schedule, Selection
 from brainlearn.model.calibration import calibrate
 from brainlearn.model.clocked_spikes import plain
+from brainlearn.model.dead_values import warn_of_dead_values
 from brainlearn.model.engine import Engine, own_modes
 from brainlearn.model.inputs import batch_size, check_tensors, noise_keys, schedule_of
 from brainlearn.model.results import Result, State
 from brainlearn.model.trainable import TrainedValue
+
+Rewrite = Callable[[Program], Program]
 
 
 class Mirror(nn.Module):
@@ -53,10 +56,11 @@ class Mirror(nn.Module):
         self.program, self._backend_name = program, backend
         self.origin = origin
         self._aliases: dict[str, str] = {}
+        self._was_differentiated = False
         self.trained: Sequence[TrainedValue] = nn.ModuleList(trained)  # type: ignore[assignment]
         # Follows .to(), even if nothing is trained.
         self.register_buffer("_anchor", torch.zeros(0, dtype=dtype, device="cpu"), persistent=False)
-        self._engines: dict[tuple[torch.dtype, torch.device], Engine] = {}
+        self._engines: dict[tuple[torch.dtype, torch.device, Rewrite | None], Engine] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_engines": {}}
@@ -81,7 +85,7 @@ class Mirror(nn.Module):
     def variant(self, program: Program, dtype: torch.dtype) -> "Mirror":
         """A module that runs another form of the program, on these very parameters."""
         other = Mirror(program, self.trained, dtype, self._backend_name, self.origin)
-        other._anchor = other._anchor.to(self.device)
+        other._anchor, other._was_differentiated = other._anchor.to(self.device), True
         return other
 
     @on_host()
@@ -191,13 +195,14 @@ class Mirror(nn.Module):
         given = [each.selection for each in self.program.inputs]
         return [value.selection for value in self.trained] + given
 
-    def _engine(self, dtype: torch.dtype | None = None) -> Engine:
+    def _engine(self, dtype: torch.dtype | None = None, rewrite: Rewrite | None = None) -> Engine:
         if self.dtype not in (torch.float32, torch.float64):
             raise TypeError(f"a mirror runs in float32 or float64, not {self.dtype}")
-        key = dtype or self.dtype, self.device
+        key = dtype or self.dtype, self.device, rewrite
         if key not in self._engines:
+            program = rewrite(self.program) if rewrite else self.program
             with own_modes(self.device):
-                self._engines[key] = Engine(self.program, self.trained, self._backend_name, *key)
+                self._engines[key] = Engine(program, self.trained, self._backend_name, *key[:2])
         return self._engines[key]
 
     def forward(
@@ -256,10 +261,18 @@ class Mirror(nn.Module):
                     f"the input for '{given.selection.name}' is on {tensor.device}, but the model "
                     f"is on {self.device}"
                 )
-        with own_modes(self.device):
-            wider = partial(self._engine, torch.float64)
-            result = self._engine().run(tensors, schedule, trials, keys, carried or {}, seed, wider)
-        result.aliases = self._aliases
+
+        def run(rewrite: Rewrite | None = None) -> Result:
+            with own_modes(self.device):
+                wider, start = partial(self._engine, torch.float64, rewrite), carried or {}
+                engine = self._engine(rewrite=rewrite)
+                return engine.run(tensors, schedule, trials, keys, start, seed, wider)
+
+        if torch.is_grad_enabled() and not self._was_differentiated:
+            self._was_differentiated = True
+            warn_of_dead_values(self.program, self.trained)
+        result = run()
+        result.aliases, result.again = self._aliases, torch.no_grad()(run)
         return result
 
     def extra_repr(self) -> str:

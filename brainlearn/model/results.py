@@ -10,7 +10,7 @@ from brian2 import BrianObject, Subgroup
 from torch import Tensor
 
 from brainlearn.host import on_host
-from brainlearn.ir import Array, DType, Evaluator, Member, Name, Role, Schedule
+from brainlearn.ir import Array, DType, Evaluator, Member, Name, Program, Role, Schedule
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Result:
         self.members, self.trials, self.schedule, self._state = members, trials, schedule, state
         # Other names and ids of members, from a copy of the network with other automatic names.
         self.aliases: Mapping[str, str] = {}
+        # Repeats a mirror's call, without gradients, on a rewritten program.
+        self.again: Callable[[Callable[[Program], Program]], Result]
         self._read, self._event_places, self.device = read, events or {}, device
         # Values are made on first look, and one under no_grad must not cost them their gradient.
         self._gradients = torch.is_grad_enabled()

@@ -22,6 +22,7 @@ ORDER = [
     "encoders",
     "readouts",
     "penalties",
+    "checking",
     "comparison",
     "training",
     "fitting",

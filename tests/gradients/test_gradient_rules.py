@@ -8,6 +8,7 @@ from brian2 import cm, ms, mV, nA, uA
 from oracles import assert_close
 
 import brainlearn as bl
+from brainlearn.gradients.upstroke import bypass_upstrokes
 
 START = np.array([-3.0, 0.2, 0.9, 1.05, 1.7])
 
@@ -134,10 +135,12 @@ def test_spikes_are_differentiated_around_an_upstroke_and_the_voltage_through_it
     monitor = b2.SpikeMonitor(cells)
     options = {"detach": cells, "bypass_upstroke": bypass}
     gradient = one_step([cells, monitor], [cells.v, cells.drive], backend, **options)
-    gain, slope = 1 + 0.2 * v, 0.1 * default_slope(v + 0.1 * v**2 - 9, scale=10)
+    # The voltage's gain, 2v/ms, is 400/s at the onset and -400/s one scale below it.
+    onset, scale = (0.2, 0.4) if bypass else (9, 10)
+    gain, slope = 1 + 0.2 * v, 0.1 * default_slope(v + 0.1 * v**2 - onset, scale)
     assert_close(torch.stack(gradient(cells, "v")), [gain, np.full(5, 0.1)])
     gain = gain.clip(max=1) if bypass else gain
-    assert_close(torch.stack(gradient(monitor, "count")), [slope * gain, slope * 0.1])
+    assert_close(torch.stack(gradient(monitor, "count")), [slope * gain, slope * 0.1], 1e-2)
 
 
 def test_the_gradient_around_an_upstroke_carries_over_from_call_to_call():
@@ -159,8 +162,8 @@ def test_the_gradient_around_an_upstroke_carries_over_from_call_to_call():
 @pytest.mark.parametrize("name", ["current_lif", "conductance_lif", "adaptive_lif"])
 def test_a_leaky_integrator_has_no_upstroke(name, method):
     net = b2.Network(bl.load_equations(name).group(2, method=method))
-    default, plain = (bl.mirror(net, namespace={}, bypass_upstroke=each) for each in (True, False))
-    assert default.program.operations == plain.program.operations
+    program = bl.mirror(net, namespace={}).program
+    assert bypass_upstrokes(program) is program
 
 
 @pytest.mark.parametrize("formula", ["1/(1 + y)", "x +", "__import__('os')"])

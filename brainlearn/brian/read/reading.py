@@ -20,6 +20,7 @@ from brainlearn.brian.read.catalogue import Catalogue, declared_variables, kind_
 from brainlearn.brian.read.rates import rates_of
 from brainlearn.brian.read.runners import Refusals, objects_of, read_codes
 from brainlearn.brian.read.templates import Choices, Translator, train_array
+from brainlearn.gradients import with_surrogates
 from brainlearn.host import on_host
 from brainlearn.ir import Expr, Input, InputKind, Kind, Member, Name, Program, Selection
 
@@ -109,7 +110,7 @@ class Reading:
             if obj.name in translator.monitors or has_own_variables(obj)
         }
         equations = {k: v for each in self.codes for k, v in rates_of(each, catalogue).items()}
-        return Program(
+        program = Program(
             operations=tuple(operations),
             clocks=tuple(catalogue.clocks.values()),
             start_time=self.now,
@@ -122,6 +123,7 @@ class Reading:
             equations=equations,
             bypasses_upstrokes=choices.bypass_upstroke,
         )
+        return with_surrogates(program, choices, translator.self_pathways(), translator.at_start())
 
     def member(self, obj: BrianObject, records: dict[str, Expr] | None) -> Member:
         kind, clock = kind_of(obj), obj.clock.name

@@ -8,14 +8,13 @@ import torch
 from brian2 import BrianObject, Group, PoissonGroup
 
 from brainlearn.brian.read.calls import random_kind
-from brainlearn.brian.read.catalogue import Catalogue
+from brainlearn.brian.read.catalogue import Catalogue, parent_of
 from brainlearn.brian.read.delays import delay_probes, queue_of
 from brainlearn.brian.read.effects import event_variable, refractory_variables
 from brainlearn.brian.read.runners import RunnerCode, as_in_run
 from brainlearn.brian.read.statements import Execution, refuse_order_dependence
-from brainlearn.brian.read.thresholds import threshold_scale
 from brainlearn.errors import UnsupportedError
-from brainlearn.gradients import Surrogate, as_event, fast_sigmoid
+from brainlearn.gradients import GradientChoices
 from brainlearn.ir import (
     CALL_START,
     ELEMENT,
@@ -43,15 +42,11 @@ from brainlearn.ir import (
 
 
 @dataclass(frozen=True)
-class Choices:
+class Choices(GradientChoices):
     """What the user chose, by the names of objects and arrays."""
 
     spike_inputs: frozenset[str] = frozenset()
-    surrogate: Surrogate = field(default_factory=fast_sigmoid)
-    surrogates: Mapping[str, Surrogate] = field(default_factory=dict)
-    detached: frozenset[str] = frozenset()
     longest_delays: Mapping[Name, float] = field(default_factory=dict)
-    bypass_upstroke: bool = True
 
 
 def train_array(group: Group) -> Array:
@@ -103,13 +98,28 @@ class Translator:
                 _check_extents(operation)
         return [replace(each, when=when) for each in operations]
 
+    def self_pathways(self) -> dict[str, Name]:
+        """The pathways from each neuron to itself alone, soonest first, with their events."""
+        found = []
+        for code in self._codes:
+            if code.runner.template == "synapses" and len(synapses := code.runner.synapses):
+                ends = (
+                    synapses.variables[f"_synaptic_{end}"].get_value() for end in ("pre", "post")
+                )
+                if parent_of(synapses.source).id == parent_of(
+                    synapses.target
+                ).id and np.array_equal(*ends):
+                    delay = np.mean(code.runner.variables["delay"].get_value())
+                    found.append((delay, code.runner.name, self._events(code).name))
+        return {name: events for _, name, events in sorted(found)}
+
     def _execute(self, code: RunnerCode, event: Expr = TRUE) -> Execution:
         names = {code.runner.name, code.runner.group.name}
         stream = self.noise_streams.get(code.runner.name, 0)
         attached = names.isdisjoint(self._choices.detached)
         return Execution(code, self._catalogue, stream, event, attached)
 
-    def _at_start(self) -> Constants:
+    def at_start(self) -> Constants:
         """Every array as a call would find it."""
         catalogue = self._catalogue
         values = {}
@@ -127,7 +137,7 @@ class Translator:
         action = Action.UPDATE if hasattr(runner, "method_choice") else Action.STATEMENTS
         action = action if event is TRUE else Action.RESET
         if size:
-            refuse_order_dependence(code, execution.stores, size, self._at_start())
+            refuse_order_dependence(code, execution.stores, size, self.at_start())
         # Shared values change last, as every value is in terms of those from before the runner.
         return [
             Operation(action, owner, size, execution.stores),
@@ -146,38 +156,13 @@ class Translator:
         if isinstance(group, PoissonGroup) and group.name in self._choices.spike_inputs:
             return self._emit(events, train_array(group))
         condition = self._execute(code).temporaries["_cond"]
-        surrogate = self._choices.surrogates.get(group.name, self._choices.surrogate)
-        scales: dict[Expr, Expr] = {}
-
-        def scale_of(distance: Expr) -> Expr | None:
-            if distance.dtype is DType.REAL and distance not in scales:
-                if surrogate.scale is None:
-                    resets = self._resets_of(events)
-                    values = threshold_scale(
-                        distance, resets, len(group), catalogue, self._at_start()
-                    )
-                else:
-                    values = np.array([surrogate.scale])
-                array = catalogue.add(
-                    events.name.for_its(Kind.SCALE, f"scale {len(scales)}"), values, DType.WIDE
-                )
-                scales[distance] = array.at(ELEMENT if len(values) > 1 else 0)
-            return scales.get(distance)
-
-        event = as_event(condition, surrogate, scale_of, catalogue.clock(runner.clock).dt)
-        stores = [Store(events, ELEMENT, event)]
+        stores = [Store(events, ELEMENT, condition)]
         for variable in refractory_variables(code):
             old = catalogue.array_of(variable).at(ELEMENT)
             value = FALSE if old.dtype is DType.BOOL else catalogue.value(code, "t")
             stores.append(Store(old.array, ELEMENT, apply("where", condition, value, old)))
-        refuse_order_dependence(code, tuple(stores), len(group), self._at_start())
+        refuse_order_dependence(code, tuple(stores), len(group), self.at_start())
         return [Operation(Action.THRESHOLD, group.name, len(group), tuple(stores))]
-
-    def _resets_of(self, events: Array) -> tuple[Store, ...]:
-        for code in self._codes:
-            if code.runner.template == "reset" and self._events(code) == events:
-                return self._execute(code).stores
-        return ()
 
     def _pathway(self, code: RunnerCode) -> list[Operation]:
         pathway = code.runner

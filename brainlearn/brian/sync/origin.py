@@ -195,6 +195,7 @@ class Counterpart:
             ours,
             surrogates={names.get(name, name): each for name, each in ours.surrogates.items()},
             detached=frozenset(names.get(name, name) for name in ours.detached),
+            changing=frozenset(name for own in ours.changing for name in self.arrays(own)),
             longest_delays={
                 self.arrays(name)[0]: longest for name, longest in ours.longest_delays.items()
             },

@@ -20,6 +20,7 @@ from brainlearn.model.calibration.weights import Weights, find_weights
 _SWEEPS, _TRIES, _STRIDE, _LEAST_FACTOR = 4, 24, 3.0, 1e-4
 # A common factor stops early: large conductances of both kinds only cancel each other.
 _GREATEST_FACTOR = {"common": 10.0, "opposed": 1e4}
+_FOR_CURRENTS = 30.0
 
 
 @on_host()
@@ -144,7 +145,7 @@ def _set(weights: Weights, values: np.ndarray) -> None:
     values = values.clip(value.low, value.high)
     if value.mask is not None:
         values = np.where(value.mask.cpu().numpy(), values, value.origin.cpu().numpy())
-    value.assign(values, _size(weights, values))
+    value.assign(values, _size(weights, values) * weights.accommodation)
 
 
 def _fill_if_zero(weights: Weights) -> None:
@@ -176,7 +177,10 @@ def _adjust(group: list[Weights], ratio: Callable[[], float], tolerance: float) 
         return ratio()
 
     tried: dict[tuple[str, float], float] = {}
-    for way, greatest in _GREATEST_FACTOR.items():
+    currents = all(weights.value.low < 0 < weights.value.high for weights in group)
+    for way, greatest in (
+        _GREATEST_FACTOR | {"common": _FOR_CURRENTS} if currents else _GREATEST_FACTOR
+    ).items():
         low, high, factor = 0.0, math.inf, 1.0
         for _ in range(_TRIES):
             reached = apply(way, factor)

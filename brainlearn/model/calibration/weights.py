@@ -10,7 +10,6 @@ import torch
 
 from brainlearn.gradients import (
     backpropagate,
-    distance_of,
     influenced,
     is_threshold,
     sources_of,
@@ -31,7 +30,6 @@ from brainlearn.ir import (
     Store,
     loads,
     substitute,
-    walk,
 )
 from brainlearn.model.calibration.conductances import conductance_signs
 from brainlearn.model.trainable import TrainedValue
@@ -47,6 +45,8 @@ class Weights:
     ``targets`` spans the neurons that they end on.
     ``natural`` is the size at which a random volley from all of a neuron's synapses moves it by
     half its threshold's scale. It is negative if positive values inhibit, and None if unknown.
+    A neuron that resists lasting input needs weights ``accommodation`` times as large to span its
+    range of rates as to fire at all.
     """
 
     value: TrainedValue
@@ -54,6 +54,7 @@ class Weights:
     spikes: Array
     targets: range
     natural: float | None
+    accommodation: float = 1.0
 
 
 def keep_conductances_signs(program: Program, trained: Sequence[TrainedValue]) -> None:
@@ -67,7 +68,7 @@ def keep_conductances_signs(program: Program, trained: Sequence[TrainedValue]) -
 def enlarge_small_scales(program: Program, trained: Sequence[TrainedValue]) -> None:
     """Weights that start at zero, or far too small, do not show the size that they need."""
     for weights in find_weights(program, trained):
-        value, size = weights.value, abs(weights.natural or 0)
+        value, size = weights.value, abs(weights.natural or 0) * weights.accommodation
         size = min(size, max(abs(value.low), abs(value.high)))
         present = value.origin.numpy()
         if not value.log and math.sqrt(np.mean(present**2)) < _FAR_TOO_SMALL * size:
@@ -117,7 +118,11 @@ def _weights(
     natural = None
     if source is not None:
         natural = _natural_size(program, delivery.array, ends, gain, spike)
-    return Weights(value, source, spike.array, range(ends.min(), ends.max() + 1), natural)
+    upstrokes = (each.upstroke for each in program.thresholds.get(spike.array.name, ()))
+    accommodation = max((each.accommodation for each in upstrokes if each), default=1.0)
+    return Weights(
+        value, source, spike.array, range(ends.min(), ends.max() + 1), natural, accommodation
+    )
 
 
 def _are_parts_of_one_neuron(first: Array, second: Array) -> bool:
@@ -179,22 +184,23 @@ def _natural_size(
     spike: Store,
 ) -> float | None:
     group = spike.array.name.owner
-    scales = program.values.get(spike.array.name.for_its(Kind.SCALE, "scale 0"))
     dt = next(clock.dt for clock in program.clocks if clock.name == program.members[group].clock)
-    distances = filter(None, map(distance_of, walk([spike.value.args[0]])))
-    distance = next((each for each in distances if variables_in([each])), None)
-    if scales is None or dt is None or distance is None:
+    found = program.thresholds.get(spike.array.name, ())
+    threshold = next((each for each in found if variables_in([each.distance])), None)
+    if dt is None or threshold is None:
         return None
     start = _Start(program)
     neuron, fan_in = int(targets[0]), len(targets) / np.count_nonzero(np.bincount(targets))
-    scale = float(scales[neuron % len(scales)])
+    distance, scale = threshold.distance, start(threshold.scale, neuron)
 
     # Halfway to the threshold, where no driving force is zero by the chance of an initial value.
-    voltage = next(iter(variables_in([distance])))
+    # Before an upstroke, the leak fades: so there, at the start of the way.
+    voltage = threshold.voltage or next(iter(variables_in([distance])))
+    below = scale if threshold.upstroke else scale / 2
     rise = _slopes(distance, [voltage], start, neuron)[0]
     if not rise:
         return None
-    start.move(voltage, (-scale / 2 - start(distance, neuron)) / rise)
+    start.move(voltage, (-below - start(distance, neuron)) / rise)
     updates = {
         store.array: store.value
         for operation in program.operations
