@@ -16,6 +16,7 @@ class Call:
 
     ``constant`` reads the arrays that do not change, as (trials, size). ``start`` has the state
     likewise, and ``trains`` the input spikes, dense or sparse, as (trials, steps, neurons).
+    A queue that ``start`` lacks is empty.
     """
 
     trials: int
@@ -31,12 +32,15 @@ class Call:
 class Outcome:
     """The final state, and for each record a function that gives it as (trials, samples, size).
 
-    ``events`` may have, for a record of events, a cheaper function for where it is not zero.
+    ``events`` may have, for a record of events, a cheaper function for where it is not zero, and
+    ``at_events`` what its monitor recorded there. ``queues`` are the rest of the final state.
     """
 
     final: dict[Name, Tensor]
     records: dict[Name, Callable[[], Tensor]]
     events: dict[Name, Callable[[], Tensor]] = field(default_factory=dict)
+    at_events: dict[Name, Tensor] = field(default_factory=dict)
+    queues: dict[Name, Callable[[], Tensor]] = field(default_factory=dict)
 
 
 class Backend(Protocol):

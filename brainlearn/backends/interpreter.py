@@ -1,5 +1,6 @@
 """Run a Program step by step with torch operations. Autograd gives its gradients."""
 
+import math
 from collections.abc import Iterable
 from functools import partial
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from brainlearn import host
 from brainlearn.backends.call import Call, Outcome, not_spikes
 from brainlearn.backends.kernels import refuse_if_too_large
+from brainlearn.gradients import fixed_weight
 from brainlearn.ir import (
     TRUE,
     Array,
@@ -24,10 +26,12 @@ from brainlearn.ir import (
     Store,
     Varies,
     Verifier,
+    extent_of,
+    place_and_shift,
     start_of,
     tick_array,
 )
-from brainlearn.lowering import fixed_weight
+from brainlearn.lowering import is_resident
 
 # Past this many synapses, autograd's copy of every trial's events at every synapse is too large.
 _MANY_SYNAPSES = 4096
@@ -53,7 +57,9 @@ class Interpreter:
                 if operation.due[run.tick]:
                     operation()
         final = {name: value.expand(call.trials, -1) for name, value in run.state.items()}
-        return Outcome(final, {array.name: partial(run.record, array) for array in run.rows})
+        records = {array.name: partial(run.record, array) for array in run.rows}
+        queues = (array.name for array in self._program.state if is_resident(array))
+        return Outcome(final, {**records}, queues={k: final.pop(k).clone for k in queues})
 
     def _needs(self, call: Call) -> dict[str, int]:
         """Without what autograd keeps. A record is held row by row, and then stacked."""
@@ -78,7 +84,12 @@ class _Run:
 
     def __init__(self, program: Program, call: Call) -> None:
         self.call, self.tick = call, 0
-        self.state = {name: value.clone() for name, value in call.start.items()}
+        self.state = {
+            array.name: call.start[array.name].clone()
+            if array.name in call.start
+            else torch.zeros(1, len(array), dtype=call.real, device=call.device)
+            for array in program.state
+        }
         self.rows: dict[Array, list[Tensor]] = {array: [] for array in program.records}
         self._tables: dict[str, Tensor] = {}
         self._trains = {name: self._steps_of(name, train) for name, train in call.trains.items()}
@@ -150,7 +161,9 @@ class _ReadyOperation:
         operation = self._operation
         order = torch.arange(operation.size, device=self._run.call.device)
         if operation.event is not None:
-            order = torch.argsort(self._per_element(operation.event.index), stable=True)
+            order = torch.argsort(
+                self._per_element(place_and_shift(operation.event)[0]), stable=True
+            )
         if not operation.serial:
             return [None] if (order.diff() > 0).all() else [order[None].int()]
         written = {store.array for store in operation.stores}
@@ -185,10 +198,10 @@ class _ReadyOperation:
         operation, matrices = self._operation, []
         if operation.event is None or operation.size < _MANY_SYNAPSES:
             return None
-        sources = self._per_element(operation.event.index).long()
+        sources = self._per_element(place_and_shift(operation.event)[0]).long()
         for store in operation.stores:
             found = fixed_weight(store, operation.event)
-            shape = len(operation.event.array), len(store.array)
+            shape = math.prod(extent_of(operation.event)), len(store.array)
             sparse = shape[0] * shape[1] > _MOST_PLACES_PER_SYNAPSE * operation.size
             if found is None or sparse or store.index.varies & Varies.TRIAL:
                 return None
@@ -205,7 +218,8 @@ class _ReadyOperation:
             return
         run, event = self._run, self._operation.event
         assert event is not None
-        events = run.read(event.array)
+        shift = int(self._per_element(place_and_shift(event)[1])[0])
+        events = run.read(event.array).narrow(1, shift, math.prod(extent_of(event)))
         results: dict[Name, Tensor] = {}
         for store, matrix, guard in self._matrices:
             change = (events if store.value.op == "gate" else events.detach()) @ matrix

@@ -98,6 +98,6 @@ def _compiled(root: Expr) -> tuple[Launch, list[Array]] | None:
     )
     names = Names(Plan(kernel, None, frozenset()), kernel, torch.float64.itemsize)
     try:
-        return Cpu().compile([(kernel, names)])[0], kernel.arguments
+        return Cpu().compile([(kernel, names)], [False])[0], kernel.arguments
     except CompilerError:
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -90,36 +91,75 @@ def compare_variable(
 ) -> tuple[VariableError, Divergence | None]:
     """``label`` is (simulator, object, variable). ``initial`` values count towards the scale."""
     own, their = arrays
-    samples = _samples(ours, own)
-
-    def chunks() -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray]]:
-        for trials in in_chunks(ours.trials, samples * len(own)):
-            shape = len(trials), samples, len(own)
-            a = ours.in_trials(own, trials).reshape(shape).astype(float)
-            b = theirs.in_trials(their, trials).reshape(shape).astype(float)
-            with np.errstate(invalid="ignore"):
-                error = np.abs(a - b)
-            if not np.isfinite(error).all():
-                error[np.isnan(error)] = np.inf
-                error[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
-            yield trials, a, b, error
-
-    largest, scale = 0.0, 0.0 if initial is None else _size(initial)
-    for _, a, b, error in chunks():
-        largest, scale = max(largest, float(error.max(initial=0))), max(scale, _size(a), _size(b))
-    summary = VariableError(largest, scale, ours.trials * samples * len(own))
+    at_events = own.role is Role.SERIES and ours.members[own.name.owner].records_events
+    chunks = partial(_at_events if at_events else _everywhere, ours, theirs, own, their)
+    largest, scale, count = 0.0, 0.0 if initial is None else _size(initial), 0
+    for chunk in chunks():
+        largest = max(largest, float(chunk.error().max(initial=0)))
+        scale, count = max(scale, _size(chunk.ours), _size(chunk.theirs)), count + chunk.ours.size
     first, schedule = None, ours.schedule
     end = [schedule.start + schedule.duration]
     times = schedule.times(str(own.clock)) if own.role is Role.SERIES else end
-    for trials, a, b, error in chunks() if largest > tolerance * scale else ():
-        wrong = (error > tolerance * scale).transpose(1, 0, 2)
-        sample, trial, element = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
-        if wrong.any() and (first is None or times[sample] < first.time):
+    for chunk in chunks() if largest > tolerance * scale else ():
+        if not (wrong := chunk.error() > tolerance * scale).any():
+            continue
+        place = int(wrong.argmax())
+        sample, trial, element = map(int, np.unravel_index(chunk.places[place], chunk.shape))
+        if first is None or times[sample] < first.time:
             simulator, obj, variable = label
-            values = float(a[trial, sample, element]), float(b[trial, sample, element])
-            time = float(times[sample])
-            first = Divergence(simulator, trials[trial], time, obj, element, variable, *values)
-    return summary, first
+            values = float(chunk.ours[place]), float(chunk.theirs[place])
+            trial, time = chunk.trials[trial], float(times[sample])
+            first = Divergence(simulator, trial, time, obj, element, variable, *values)
+    return VariableError(largest, scale, count), first
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """Both sides' values at some rising ``places`` of a (samples, trials, size) array."""
+
+    trials: range
+    shape: tuple[int, int, int]
+    places: range | np.ndarray
+    ours: np.ndarray
+    theirs: np.ndarray
+
+    def error(self) -> np.ndarray:
+        a, b = self.ours, self.theirs
+        with np.errstate(invalid="ignore"):
+            error = np.abs(a - b)
+        if not np.isfinite(error).all():
+            error[np.isnan(error)] = np.inf
+            error[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+        return error
+
+
+def _everywhere(
+    ours: RecordedResult, theirs: RecordedResult, own: Array, their: Array
+) -> Iterator[_Chunk]:
+    samples = _samples(ours, own)
+    for trials in in_chunks(ours.trials, samples * len(own)):
+        a, b = (
+            side.in_trials(array, trials).reshape(len(trials), samples, len(own)).swapaxes(0, 1)
+            for side, array in ((ours, own), (theirs, their))
+        )
+        values = (each.astype(float, order="C").ravel() for each in (a, b))
+        yield _Chunk(trials, (samples, len(trials), len(own)), range(a.size), *values)
+
+
+def _at_events(
+    ours: RecordedResult, theirs: RecordedResult, own: Array, their: Array
+) -> Iterator[_Chunk]:
+    """Where only one side has an event, the other's value is zero."""
+    shape, sides = (_samples(ours, own), ours.trials, len(own)), []
+    for side, array in (ours, own), (theirs, their):
+        trial, step, neuron = side.events(array.name.owner)
+        found = np.ravel_multi_index((step, trial, neuron), shape)
+        sides.append((found, side.at_events(array.name.owner, array.name.variable)))
+    places = np.union1d(sides[0][0], sides[1][0])
+    values = np.zeros((2, len(places)))
+    for row, (found, recorded) in zip(values, sides, strict=True):
+        row[np.searchsorted(places, found)] = recorded
+    yield _Chunk(range(ours.trials), shape, places, *values)
 
 
 def _size(values: np.ndarray) -> float:

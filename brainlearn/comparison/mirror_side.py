@@ -118,7 +118,8 @@ def run_mirror(
     variant = model.variant(_probed(program, probes, after=True), dtype)
     size = sum(len(array) for array in variant.program.state)
     for array in variant.program.records:  # kernels keep events as bits, and few of those are set
-        packed = array.dtype is DType.EVENT and variant.backend != "torch"
+        sparse = array.dtype is DType.EVENT or array in variant.program.records_at_events
+        packed = sparse and variant.backend != "torch"
         size += len(array) * len(schedule.steps[str(array.clock)]) // (8 if packed else 1)
     chunk = max(_CHUNK_BYTES // (8 * size + 1), torch.get_num_threads())
     dtypes: dict[str, np.dtype] = {}
@@ -160,10 +161,10 @@ def _columns(out: Result, state: set[str]) -> Iterator[tuple[str, Sequence[np.nd
             series = load.array.role is Role.SERIES
             if (events and name == "spikes") or not (series or load.array.name in state):
                 continue
-            values = out.array(load.array).cpu().numpy()
             if events and series:
-                yield load.array.name, np.split(values[events], ends)
+                yield load.array.name, np.split(out.at_events(member.name, name), ends)
             else:
+                values = out.array(load.array).cpu().numpy()
                 yield load.array.name, [*np.broadcast_to(values, (out.trials, *values.shape[1:]))]
 
 

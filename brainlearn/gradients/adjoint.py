@@ -1,6 +1,6 @@
 """Derive the operations of the backward pass from those of the forward pass."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from brainlearn.gradients.derivative import (
@@ -10,6 +10,7 @@ from brainlearn.gradients.derivative import (
     is_zero,
     values_only,
 )
+from brainlearn.gradients.sampling import is_plastic, sample_of
 from brainlearn.gradients.tape import cheapest_cut
 from brainlearn.ir import (
     ELEMENT,
@@ -27,6 +28,7 @@ from brainlearn.ir import (
     apply,
     derived,
     loads,
+    place_and_shift,
     substitute,
 )
 
@@ -53,9 +55,10 @@ def varied_arrays(operations: Iterable[Operation], wanted: Iterable[Array]) -> f
 
 
 def rewound_arrays(operations: list[Operation], varied: frozenset[Array]) -> list[Array]:
-    """Synaptic state that only events change, and that every tick of the backward pass reads.
+    """Large state of which a tick changes little, and that every tick of the backward pass reads.
 
-    That pass keeps its own copy and undoes the events, which spares taping all of it each tick.
+    That is synaptic state that only events change, and windows of recent events. The pass keeps its
+    own copy and undoes the changes, which spares taping all of it each tick.
     """
     read = dict.fromkeys(
         load.array
@@ -68,7 +71,15 @@ def rewound_arrays(operations: list[Operation], varied: frozenset[Array]) -> lis
         for store in each.stores:
             if each.event is None or each.serial or store.index is not ELEMENT:
                 read.pop(store.array, None)
-    return list(read)
+    windows = (each.event.array for each in operations if _reads_a_window(each, varied))
+    stored = {store.array for each in operations for store in each.stores}
+    flags = (each for window in windows for each in (window, sample_of(window)) if each in stored)
+    return [*dict.fromkeys([*read, *flags])]
+
+
+def _reads_a_window(operation: Operation, varied: frozenset[Array]) -> bool:
+    slides = operation.event is not None and place_and_shift(operation.event)[1] is not ZERO
+    return slides and any(store.array in varied for store in operation.stores)
 
 
 def on_events(operation: Operation) -> Operation:
@@ -88,8 +99,10 @@ def _without_zeros(operation: Operation) -> Operation:
 class Adjoint:
     """Turns operations, in order, into forward ones that fill a tape and backward ones."""
 
-    def __init__(self, varied: frozenset[Array], rewound: Container[Array] = ()) -> None:
-        self._varied, self._rewound = varied, rewound
+    def __init__(
+        self, varied: frozenset[Array], rewound: Container[Array] = (), state: Container[Array] = ()
+    ) -> None:
+        self._varied, self._rewound, self._state = varied, rewound, state
         self._gradients = {gradient_of(array) for array in varied}
         self._snapshots: dict[tuple[Array, Expr], Array] = {}
         self._tapes = 0
@@ -113,25 +126,35 @@ class Adjoint:
         triggered, event = on_events(operation), operation.event
         parts = [self._reverse(triggered, self._varied)]
         if event is not None and event.array in self._varied:
-            # Silent synapses take part only here: what they would have done is their gradient.
-            stores = self._reverse(operation, {event.array}).stores
-            to_events = tuple(store for store in stores if store.adds)
-            parts.insert(0, replace(parts[0], stores=to_events, event=None).rewritten(as_if_silent))
+            parts = [*self._to_events(operation, event), *parts]
         saves, restores = [], []
         for store in operation.stores:
             if store.array in self._rewound:
                 tape = self._tape(store.array.name, operation.size, store.array.dtype)
                 saves.append(Store(tape, ELEMENT, store.target))
-                restores.append(Store(store.array, ELEMENT, tape.at(ELEMENT)))
+                restores.append(Store(store.array, store.index, tape.at(ELEMENT)))
         undo = replace(triggered, stores=tuple(restores))
         return self._with_tape(
             replace(triggered, stores=(*triggered.stores, *saves)), [undo, *parts]
         )
 
+    def _to_events(self, operation: Operation, event: Expr) -> Iterator[Operation]:
+        """Silent synapses take part only here: what they would have done is their gradient."""
+        kept = sample_of(event.array).at(event.index)
+        sampled = kept.array in self._state
+        for plastic in False, True:
+            own = tuple(
+                each for each in operation.stores if (sampled and is_plastic(each)) == plastic
+            )
+            stores = self._reverse(replace(operation, stores=own), {event.array}).stores
+            adding = tuple(store for store in stores if store.adds)
+            part = replace(operation, stores=adding, event=kept if sampled else None)
+            yield part.rewritten(as_if_silent)
+
     def _serial(self, operation: Operation) -> tuple[list[Operation], list[Operation]]:
         """Every element runs, in Brian2's order, and the backward pass undoes them in reverse."""
         if operation.event is not None:
-            keys = apply("sort_order", operation.event.index)
+            keys = apply("sort_order", place_and_shift(operation.event)[0])
             order = derived(
                 Name(operation.owner, "order", Kind.COEFFICIENT), keys, operation.size
             ).at(ELEMENT)
@@ -206,7 +229,7 @@ class Adjoint:
         changing = {store.array for store in forward.stores} if forward.serial else set()
         chosen = []
         for part in parts:
-            beyond_events = forward.event is not None and part.event is None
+            beyond_events = forward.event is not None and part.event is not forward.event
             for load in filter(self._is_lost, loads(part.expressions)):
                 small = len(load.array) < forward.size
                 if load.array not in changing and (small or beyond_events or load is part.event):

@@ -11,6 +11,8 @@ _MS = 1e-3
 _HEIGHT = "clip(dt/ms, 0, 1)"
 # A leaky integrator at rest turns about this share of a change into spikes, and loses the rest.
 _SHARE_OF_LEAK, _HIGHEST_TAIL = 0.15, 0.05
+# In scales. Without an end to it, training would push a silent neuron down for ever.
+_REACH_OF_TAIL = 10
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,14 @@ def default_slope(threshold: Threshold, fired: Expr, dt: float | None) -> Expr:
 
 
 def tail_slope(threshold: Threshold, leak: Expr, dt: float | None) -> Expr:
-    """What synapses are worth however far below its onset they hold a neuron.
+    """What synapses are worth even where they hold a neuron far below its onset.
 
     A strong leak wipes a change out long before the surrogate has turned any of it into spikes.
     """
     share = apply("clip", leak * (_SHARE_OF_LEAK * _MS), 0, _HIGHEST_TAIL)
-    below = apply("lt", threshold.distance, 0)
-    return apply("where", below, share * _height(dt) / threshold.scale, 0)
+    far = threshold.distance * (ONE / (threshold.scale * _REACH_OF_TAIL))
+    slope = share * _height(dt) / threshold.scale / ((far * far) * (far * far) + 1)
+    return apply("where", apply("lt", threshold.distance, 0), slope, 0)
 
 
 def _height(dt: float | None) -> float:

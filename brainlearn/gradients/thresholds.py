@@ -30,6 +30,7 @@ from brainlearn.gradients.surrogates import (
 )
 from brainlearn.ir import (
     ELEMENT,
+    FALSE,
     ONE,
     TRUE,
     ZERO,
@@ -66,6 +67,7 @@ class GradientChoices:
     surrogates: Mapping[str, Surrogate] = field(default_factory=dict)
     detached: frozenset[str] = frozenset()
     bypass_upstroke: bool = True
+    sampling: float = 0
     changing: frozenset[Name] = frozenset()
 
 
@@ -147,13 +149,20 @@ class _Group:
             self._found[distance] = self._analysed(distance)
         threshold, clock = self._found[distance], self._program.members[self._operation.owner].clock
         dt = next(each.dt for each in self._program.clocks if each.name == clock)
+        condition, tail = self._operation.stores[0].value, ZERO
+        sides = (substitute([condition], {comparison: side})[0] for side in (TRUE, FALSE))
+        met, unmet = sides
+        decides = met if unmet is FALSE else apply("ne", met, unmet)
         if self._surrogate is not None:
-            return given_slope(self._surrogate, threshold, dt)
-        if (upstroke := threshold.upstroke) is not None:
-            (allowed,) = substitute([self._operation.stores[0].value], {comparison: TRUE})
-            tail = apply("where", allowed, tail_slope(threshold, upstroke.leak, dt), 0)
-            self._found[distance] = replace(threshold, upstroke=replace(upstroke, tail=tail))
-        return default_slope(threshold, comparison, dt)
+            slope = given_slope(self._surrogate, threshold, dt)
+        else:
+            slope = default_slope(threshold, comparison, dt)
+            if (upstroke := threshold.upstroke) is not None:
+                tail = apply("where", decides, tail_slope(threshold, upstroke.leak, dt), 0)
+                threshold = replace(threshold, upstroke=replace(upstroke, tail=tail))
+        size = apply("where", decides, apply("abs", slope), 0) + tail
+        self._found[distance] = replace(threshold, nearness=size * threshold.scale)
+        return slope
 
     def _constant(self, label: str, values: Tensor) -> Expr:
         alike = torch.allclose(values, values[:1], rtol=1e-9, atol=0)

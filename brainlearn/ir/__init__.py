@@ -32,6 +32,7 @@ from brainlearn.ir.names import Kind, Name, events_name
 from brainlearn.ir.operators import (
     OPERATORS,
     PANEL,
+    Typing,
     mix,
     mix_in_c,
     poisson_quantile,
@@ -43,6 +44,7 @@ from brainlearn.ir.probe import Probe, initial_values
 from brainlearn.ir.program import (
     CALL_START,
     Action,
+    Delays,
     Input,
     InputKind,
     Member,
@@ -58,6 +60,7 @@ from brainlearn.ir.program import (
     variable_arrays,
 )
 from brainlearn.ir.verifier import InvalidProgram, Verifier, verify, wrong_arity
+from brainlearn.ir.windows import Window, extent_of, place_and_shift
 
 __all__ = [
     "Action",
@@ -66,6 +69,7 @@ __all__ = [
     "Clock",
     "Constants",
     "DType",
+    "Delays",
     "ELEMENT",
     "Evaluator",
     "Expr",
@@ -92,9 +96,11 @@ __all__ = [
     "Supplier",
     "TRUE",
     "Threshold",
+    "Typing",
     "Upstroke",
     "Varies",
     "Verifier",
+    "Window",
     "ZERO",
     "apply",
     "arrays_of",
@@ -102,6 +108,7 @@ __all__ = [
     "convert",
     "derived",
     "events_name",
+    "extent_of",
     "formula",
     "initial_values",
     "jumps",
@@ -110,6 +117,7 @@ __all__ = [
     "mix_in_c",
     "offset_of",
     "parse",
+    "place_and_shift",
     "poisson_quantile",
     "poisson_quantile_in_c",
     "rebuild",

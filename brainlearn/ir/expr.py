@@ -51,6 +51,7 @@ class Role(Enum):
     TICK = "tick"  # one for each pass through the schedule
     SERIES = "series"  # one for each trial and step of a clock: input spikes and records
     TAPE = "tape"  # one for each trial and tick, kept for the backward pass
+    LOG = "log"  # like the tape, but only for the rows that an event has triggered
     TOTAL = "total"  # a sum over all trials and ticks: the gradient of a shared array
 
 
@@ -286,6 +287,8 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if op in ("and", "or") and "constant" in (a.op, b.op):
         known, other = (a, b) if a.op == "constant" else (b, a)
         return other if bool(known.value) == (op == "and") else as_expr(op == "or")
+    if op == "fire" and a.op == b.op == "constant":
+        return a
     if op == "neg" and a.op == "neg":
         return a.args[0]
     if op == "int" and a.dtype is DType.INT:

@@ -15,6 +15,7 @@ class Kind(Enum):
     CLOCK = "clock"
     CALL = "call"  # what each call sets: its start, its noise, and the length of its inputs
     WITHOUT_UPSTROKE = "without upstroke"
+    SAMPLE = "sample"  # the neurons whose synapses take part in the gradient of their spikes
     COEFFICIENT = "coefficient"  # computed from constants before the run
     BOUNDARY = "boundary"  # the state as the caller holds it
     GRADIENT = "gradient"

@@ -18,6 +18,8 @@ KEYS = (
     Array(Name("", "first_key", Kind.CALL), 1, DType.INT, Role.TRIAL),
     Array(Name("", "second_key", Kind.CALL), 1, DType.INT, Role.TRIAL),
 )
+# For sampled gradients, which a network without noise has too.
+SAMPLE_KEY = Array(Name("", "sample_key", Kind.CALL), 1, DType.INT, Role.TRIAL)
 
 WORD = "mix(mix(mix(mix(first_key, site), step), element), mix(mix(second_key, step), site))"
 NORMAL = f"sqrt(-2*log(first))*cos({2 * math.pi!r}*second)"
@@ -55,10 +57,20 @@ def uniform(site: int, step: Expr, element: Expr) -> Expr:
         "first_key": KEYS[0].at(0),
         "second_key": KEYS[1].at(0),
         "site": site,
-        "step": apply("int", apply("mod", step, 2.0**31)),
+        "step": _whole(step),
         "element": element,
     }
     return apply("fraction", formula(WORD, names))
+
+
+def sample_draw(site: int, step: Expr, element: Expr) -> Expr:
+    """A cheaper `uniform`, on which no value depends."""
+    of_tick = apply("mix", apply("mix", SAMPLE_KEY.at(0), site), _whole(step))
+    return apply("fraction", apply("mix", of_tick, element))
+
+
+def _whole(step: Expr) -> Expr:
+    return apply("int", apply("mod", step, 2.0**31))
 
 
 def normal(site: int, step: Expr, element: Expr) -> Expr:

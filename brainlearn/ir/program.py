@@ -12,6 +12,7 @@ from brainlearn.ir.clocks import Clock
 from brainlearn.ir.dependence import Footprint
 from brainlearn.ir.expr import TRUE, ZERO, Array, DType, Expr, Role, loads, offset_of, show
 from brainlearn.ir.names import Kind, Name
+from brainlearn.ir.windows import Window
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,7 @@ class Threshold:
     ``distance`` is how far a neuron is past the point at which its spike is decided. With a
     ``drop``, going backward a spike lowers the ``voltage`` by that much, whatever its reset does.
     A spike that ``takes_the_rest`` turns all that is left of a change into a share of itself.
+    ``nearness`` is the size of the surrogate's slope, in spikes for each scale.
     """
 
     distance: Expr
@@ -216,6 +218,16 @@ class Threshold:
     drop: Expr | None = None
     takes_the_rest: bool = False
     upstroke: Upstroke | None = None
+    nearness: Expr = ZERO
+
+
+@dataclass(frozen=True)
+class Delays:
+    """A pathway whose synapses differ in delay: each one's ``source`` event and its ``age``."""
+
+    window: Window
+    source: Expr
+    age: Expr
 
 
 @dataclass(frozen=True)
@@ -239,7 +251,9 @@ class Program:
     noise_streams: dict[str, int] = field(default_factory=dict)
     equations: dict[Array, Expr] = field(default_factory=dict)
     thresholds: dict[Name, tuple[Threshold, ...]] = field(default_factory=dict)
+    delays: dict[str, Delays] = field(default_factory=dict)
     bypasses_upstrokes: bool = False
+    sampling: float = 0
 
     def with_each(self, rewrite: Callable[[Operation], Operation]) -> Program:
         return replace(self, operations=tuple(map(rewrite, self.operations)))
@@ -252,6 +266,14 @@ class Program:
     def records(self) -> list[Array]:
         written = (store.array for operation in self.operations for store in operation.stores)
         return [array for array in written if array.role is Role.SERIES]
+
+    @property
+    def records_at_events(self) -> dict[Array, Array]:
+        """The record of events for each record that is zero but at those."""
+        monitors = [member for member in self.members.values() if member.records_events]
+        events = {member.name: member.variables["spikes"].array for member in monitors}
+        others = (array for array in self.records if array not in events.values())
+        return {array: events[array.name.owner] for array in others if array.name.owner in events}
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.operations))

@@ -72,6 +72,8 @@ class Ranges:
                 return min(args[1][0], args[2][0]), max(args[1][1], args[2][1])
             case "mod" if args[1][0] > 0:
                 return 0, args[1][1] - 1
+            case "wrap" if 0 <= args[0][0] <= args[0][1] < 2 * args[1][0]:
+                return 0, args[1][1] - 1
             case "floordiv" if args[1][0] > 0:
                 corners = [a // b for a in args[0] for b in args[1]]
                 return min(corners), max(corners)

@@ -91,7 +91,7 @@ class Verifier:
         for store in stores:
             if fault := _wrong_store(store):
                 raise InvalidProgram(f"{title}: {store.array.name} {fault}")
-        self._expressions(title, roots, counters)
+        self.loads(title, roots, counters)
         for store in stores:  # the backward pass may index by what it finds on the tape
             if store.array.role is Role.TAPE and store.array.dtype is DType.INT:
                 self._ranges.known[store.array] = self._ranges.of([store.value], counters)[
@@ -101,14 +101,15 @@ class Verifier:
     def table(self, title: str, table: Array, size: int, greatest: int) -> None:
         """Check ``size`` indices that a kernel follows by itself."""
         entry, counters = table.at(ELEMENT), {ELEMENT: (0, size - 1)}
-        self._expressions(title, [entry], counters)
+        self.loads(title, [entry], counters)
         low, high = self._ranges.of([entry], counters)[entry]
         if not 0 <= low <= high <= greatest:
             raise InvalidProgram(
                 f"{title}: {table.name} spans {low} to {high}, not 0 to {greatest}"
             )
 
-    def _expressions(self, title: str, roots: list[Expr], counters: Mapping[Expr, Range]) -> None:
+    def loads(self, title: str, roots: list[Expr], counters: Mapping[Expr, Range]) -> None:
+        """Check that every index under ``roots`` lies within its array."""
         if fault := wrong_arity(roots):
             raise InvalidProgram(f"{title}: {fault}")
         places = loads(roots)
@@ -129,7 +130,7 @@ class Verifier:
                 self._checked_definitions.add(array)
                 if not array.definition.fixed:
                     raise InvalidProgram(f"{array.name} is defined by values that change")
-                self._expressions(array.name, [array.definition], {ELEMENT: (0, array.domain - 1)})
+                self.loads(array.name, [array.definition], {ELEMENT: (0, array.domain - 1)})
 
     def _independent(self, operation: Operation) -> None:
         reads = operation.reads if operation.size > 1 else []

@@ -1,9 +1,16 @@
 """The passes from a Program to the loops of its kernels. ``pipeline`` lists them in order."""
 
-from brainlearn.lowering.densifying import fixed_weight
-from brainlearn.lowering.loops import Loop, LoopOrProduct, Product, Span
+from brainlearn.lowering.loops import (
+    Loop,
+    LoopOrProduct,
+    Product,
+    Span,
+    factors_of,
+    is_distinct,
+    terms_of,
+)
 from brainlearn.lowering.pipeline import Planner, for_gpu, prepare
-from brainlearn.lowering.plan import Kernel, Plan, boundary
+from brainlearn.lowering.plan import Kernel, Plan, boundary, is_resident
 from brainlearn.lowering.stages import ROW_OF_TICK, ProductOfAllTicks
 
 __all__ = [
@@ -17,7 +24,10 @@ __all__ = [
     "ROW_OF_TICK",
     "Span",
     "boundary",
-    "fixed_weight",
+    "factors_of",
     "for_gpu",
+    "is_distinct",
+    "is_resident",
     "prepare",
+    "terms_of",
 ]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from brainlearn.gradients import fixed_weight
 from brainlearn.ir import (
     ELEMENT,
     ROW,
@@ -11,7 +12,6 @@ from brainlearn.ir import (
     Name,
     Operation,
     Store,
-    Varies,
     apply,
     convert,
     derived,
@@ -21,21 +21,6 @@ from brainlearn.lowering.wiring import Wiring
 
 # A vector of weights costs about as much to add as one or two scattered ones.
 _MOST_PLACES_PER_SYNAPSE = 8
-
-
-def fixed_weight(store: Store, event: Expr) -> tuple[Expr, Expr | None] | None:
-    """The weight, and any guard on the target, of a store that adds a shared weight on an event."""
-    value, guard = store.value, None
-    if not store.adds or value.dtype is not DType.REAL or value.op not in ("gate", "where"):
-        return None
-    if value.args[0] is not event or not value.args[2].equals(0):
-        return None
-    weight = value.args[1]
-    if weight.op == "where" and weight.args[0].op == "load" and weight.args[2].equals(0):
-        guard, weight = weight.args[:2]
-    if weight.varies & (Varies.TIME | Varies.TRIAL) or (guard and guard.index is not store.index):
-        return None
-    return weight, guard
 
 
 def densify(operation: Operation, wiring: Wiring) -> Operation:

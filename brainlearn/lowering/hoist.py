@@ -78,6 +78,8 @@ class _Hoister:
         def operand(node: Expr, dtype: DType) -> Expr:
             if node.op == "convert" and node.fixed and node.dtype is dtype is DType.REAL:
                 node = node.args[0]
+            if node.op == "convert" and node.args[0].equals(0) and dtype.differentiable:
+                return node.args[0]  # by which later passes know a choice for a guard
             if node.op == "load" and node.array.role in (Role.SHARED, Role.TRIAL):
                 index = operand(node.index, DType.INT)
                 return self._constant(node.array, index, dtype)

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from brainlearn.gradients import Adjoint, bypass_upstrokes, rewound_arrays, varied_arrays
+from brainlearn.gradients import (
+    Adjoint,
+    bypass_upstrokes,
+    gradient_of,
+    rewound_arrays,
+    sample_silent_neurons,
+    through_rings,
+    varied_arrays,
+)
 from brainlearn.ir import (
     ELEMENT,
     Action,
@@ -20,9 +28,11 @@ from brainlearn.lowering.densifying import densify
 from brainlearn.lowering.float32 import Bounds, for_float32
 from brainlearn.lowering.fusing import fuse
 from brainlearn.lowering.hoist import hoist_coefficients, multiply_out_powers
+from brainlearn.lowering.logs import with_logs
 from brainlearn.lowering.loops import Layout
-from brainlearn.lowering.plan import Kernel, Plan, boundary, verify_plan
+from brainlearn.lowering.plan import Kernel, Plan, boundary, is_resident, verify_plan
 from brainlearn.lowering.stages import ProductOfAllTicks, split_at_products
+from brainlearn.lowering.unused import without_unused
 from brainlearn.lowering.wiring import Wiring
 
 # The tests turn this on. What a back end is about to run is always verified.
@@ -36,6 +46,8 @@ def prepare(program: Program, single_precision: bool, bounds: Bounds) -> Program
     """
     passes: list[Callable[[Program], Program]] = [
         *[bypass_upstrokes] * program.bypasses_upstrokes,
+        through_rings,
+        *[sample_silent_neurons] * bool(program.sampling),
         multiply_out_powers,
         *[partial(for_float32, bounds=bounds)] * single_precision,
         partial(hoist_coefficients, single_precision=single_precision),
@@ -50,7 +62,10 @@ def prepare(program: Program, single_precision: bool, bounds: Bounds) -> Program
 class Planner:
     """Lowers a prepared program further, with a plan for each set of wanted gradients."""
 
-    def __init__(self, program: Program, constants: Constants, changing: frozenset[str]) -> None:
+    def __init__(
+        self, program: Program, constants: Constants, changing: frozenset[str], for_cpu: bool = True
+    ) -> None:
+        self._for_cpu = for_cpu
         self._wiring, self.state = Wiring(constants, changing), program.state
         self._verifier = Verifier(program, constants, changing)
         dense = self._checked(
@@ -64,19 +79,21 @@ class Planner:
     def plan(self, wanted: Iterable[Array]) -> Plan:
         varied = varied_arrays([*self._begin, *self._tick, *self._end], wanted)
         rewound = rewound_arrays(self._tick, varied)
-        begin, unbegin = Adjoint(varied)(self._begin)
-        tick, untick = Adjoint(varied, rewound)(self._tick)
-        end, unend = Adjoint(varied)(self._end)
-        unend += [_copy(array, boundary(array, "end")) for array in rewound]
-        layout = Layout(self._wiring)
-        laid_out = (
-            layout(self._checked(each)) for each in (begin, tick, end, unend, untick, unbegin)
-        )
-        forward = Kernel(next(laid_out), next(laid_out), next(laid_out))
-        backward = Kernel(next(laid_out), next(laid_out), next(laid_out), backward=True)
+        resident = tuple(filter(is_resident, self.state))
+        begin, unbegin = Adjoint(varied)(_but_for(resident, self._begin))
+        tick, untick = Adjoint(varied, rewound, set(self.state))(self._tick)
+        end, unend = Adjoint(varied)(_but_for(resident, self._end))
+        unend += [_copy(each, boundary(each, "end")) for each in rewound if each not in resident]
+        layout = Layout(self._wiring, by_source=self._for_cpu)
+        phases = begin, without_unused(tick), end, unend, untick, unbegin
+        loops = [layout(self._checked(each)) for each in phases]
+        undone = (*(gradient_of(each) for each in resident if each in varied), *rewound)
+        forward = Kernel(loops[0], loops[1], loops[2], False, resident)
+        kept_back = tuple(each for each in undone if is_resident(each.of or each))
+        backward = Kernel(loops[3], loops[4], loops[5], True, kept_back)
         plan = Plan(forward, backward if varied else None, varied)
         verify_plan(plan, self._verifier)
-        return plan
+        return with_logs(plan, self._wiring) if self._for_cpu else plan
 
     def _checked(self, operations: list[Operation]) -> list[Operation]:
         if VERIFY_EACH_PASS:
@@ -87,6 +104,10 @@ class Planner:
 def for_gpu(kernel: Kernel) -> list[Kernel | ProductOfAllTicks]:
     """The last pass, which only CUDA takes."""
     return split_at_products(kernel)
+
+
+def _but_for(arrays: tuple[Array, ...], copies: list[Operation]) -> list[Operation]:
+    return [each for each in copies if set(arrays).isdisjoint(arrays_of([each]))]
 
 
 def _copy(target: Array, source: Array) -> Operation:

@@ -20,12 +20,16 @@ from brainlearn.lowering.loops import LoopOrProduct, Product
 
 @dataclass(frozen=True)
 class Kernel:
-    """One direction of a run: loops to ``begin`` it, for each ``tick``, and to ``end`` it."""
+    """One direction of a run: loops to ``begin`` it, for each ``tick``, and to ``end`` it.
+
+    Its state starts with the ``resident`` arrays, which the caller reads and writes in place.
+    """
 
     begin: tuple[LoopOrProduct, ...]
     tick: tuple[LoopOrProduct, ...]
     end: tuple[LoopOrProduct, ...]
     backward: bool = False
+    resident: tuple[Array, ...] = ()
 
     @property
     def arrays(self) -> list[Array]:
@@ -36,7 +40,7 @@ class Kernel:
     @property
     def arguments(self) -> list[Array]:
         """The arrays that the caller supplies. The kernel lays out the state and the tape."""
-        return [array for array in self.arrays if array.role not in (Role.STATE, Role.TAPE)]
+        return [each for each in self.arrays if each.role not in (Role.STATE, Role.TAPE, Role.LOG)]
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,13 @@ class Plan:
         return [array for array in self.forward.arrays if array.role is Role.TAPE]
 
 
+def is_resident(array: Array) -> bool:
+    """Queues grow with the longest delay and are seldom looked at, so no call copies them."""
+    return array.name.kind in (Kind.QUEUE, Kind.SAMPLE)
+
+
 def boundary(array: Array, side: str) -> Array:
-    """A state array as the caller holds it at the ``start`` or the ``end``: never as bits."""
+    """A state array as the caller holds it at the ``start`` or the ``end``."""
     dtype = {DType.BOOL: DType.INT, DType.EVENT: DType.REAL}.get(array.dtype, array.dtype)
     return Array(array.name.for_its(Kind.BOUNDARY, side), array.size, dtype, Role.TRIAL)
 
@@ -68,6 +77,7 @@ def verify_plan(plan: Plan, verifier: Verifier) -> None:
             counters = {ELEMENT: (0, loop.columns - 1), ROW: (0, loop.rows - 1)}
             verifier.stores(title, loop.stores, counters, loop.when, loop.event)
             if loop.starts is not None:
+                verifier.loads(title, [loop.starts.at(loop.list_of_row + 1)], counters)
                 verifier.table(title, loop.starts, loop.rows + 1, loop.columns)
 
 

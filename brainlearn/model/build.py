@@ -1,6 +1,8 @@
 """``bl.mirror``: from a network and the user's choices to a module."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,6 +29,7 @@ def mirror(
     surrogate: Surrogate | str | Mapping[Any, Surrogate | str] | None = None,
     detach: Any = None,
     bypass_upstroke: bool = True,
+    sampling: float = 0.2,
 ) -> Mirror:
     """Derive a PyTorch module from a Brian2 network, which is left as it is.
 
@@ -55,6 +58,9 @@ def mirror(
     bypass_upstroke
         In neurons that make their own upstroke, such as AdEx, Izhikevich and Hodgkin-Huxley, leave
         its positive feedback out of the gradient of spikes. That of the voltage always has it.
+    sampling
+        In large pathways, a neuron whose surrogate slope is below this passes its gradient on only
+        by chance, and then as if it had this slope. That has no bias. 0 gives the full gradient.
 
     Raises
     ------
@@ -65,9 +71,12 @@ def mirror(
         raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}")
     if dtype not in (torch.float32, torch.float64):
         raise TypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}")
+    if not 0 <= sampling < math.inf:
+        raise ValueError(f"sampling must be 0 or a positive number, not {sampling!r}")
     reading = Reading(net, callers_namespace(namespace))
+    rules = Choices(bypass_upstroke=bypass_upstroke, sampling=float(sampling))
     with on_host():
-        model = _built(reading, inputs, train, dtype, backend, surrogate, detach, bypass_upstroke)
+        model = _built(reading, inputs, train, dtype, backend, surrogate, detach, rules)
     device = torch.get_default_device()
     return model if device.type == "meta" else model.to(device)  # which would lose the values
 
@@ -80,7 +89,7 @@ def _built(
     backend: str,
     surrogate: Surrogate | str | Mapping[Any, Surrogate | str] | None,
     detach: Any,
-    bypass_upstroke: bool,
+    rules: Choices,
 ) -> Mirror:
     given = reading.inputs(as_list(inputs))
     entries = (
@@ -92,7 +101,8 @@ def _built(
     refuse_overlap([*selections, *(each.selection for each in given)], "is both input and trained")
 
     by_group = surrogate if isinstance(surrogate, Mapping) else {}
-    choices = Choices(
+    choices = replace(
+        rules,
         surrogate=None
         if surrogate is None or isinstance(surrogate, Mapping)
         else _as_surrogate(surrogate),
@@ -102,7 +112,6 @@ def _built(
             if each is not None
         },
         detached=frozenset(map(reading.name_of, as_list(detach))),
-        bypass_upstroke=bypass_upstroke,
         changing=frozenset(
             name
             for each in (*selections, *(one.selection for one in given))

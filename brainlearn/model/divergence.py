@@ -13,6 +13,7 @@ from brainlearn.backends import Call, Outcome
 from brainlearn.errors import DivergenceError
 from brainlearn.gradients import may_be_set_infinite
 from brainlearn.ir import DType, Name, Program, Schedule
+from brainlearn.lowering import is_resident
 
 _ALWAYS = ContextVar("always check", default=False)
 
@@ -33,6 +34,7 @@ class FiniteCheck:
     def __init__(self, program: Program) -> None:
         stores = (store for operation in program.operations for store in operation.stores)
         spared = {store.array for store in stores if may_be_set_infinite(store.value)}
+        spared |= {*filter(is_resident, program.state), *program.records_at_events}
         self._variables, self._records = (
             [each.name for each in arrays if each.dtype is DType.REAL and each not in spared]
             for arrays in (program.state, program.records)

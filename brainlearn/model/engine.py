@@ -28,10 +28,10 @@ from brainlearn.ir import (
     noise,
     row_count,
 )
-from brainlearn.lowering import prepare
+from brainlearn.lowering import is_resident, prepare
 from brainlearn.model.divergence import FiniteCheck
-from brainlearn.model.inputs import fit_spikes, own_spikes
-from brainlearn.model.results import Result, State
+from brainlearn.model.inputs import fit_spikes, noise_keys, own_spikes
+from brainlearn.model.results import LazyValues, Result, State
 from brainlearn.model.trainable import TrainedValue
 
 
@@ -62,6 +62,9 @@ class Engine:
         prepared = prepare(program, dtype is torch.float32, bounds)
         self.state = prepared.state
         self._carried = [array for array in self.state if array.name.kind is not Kind.COUNT]
+        queues = filter(is_resident, self.state)
+        self._empty = {array.name for array in queues if not prepared.values[array.name].any()}
+        self._samples = noise.SAMPLE_KEY.name in prepared.values
         self._check_finite = FiniteCheck(program)
         self.constants = Constants(prepared.values, dtype, device)
         self.backend: Backend = make_backend(backend, prepared, self.constants, frozenset(bounds))
@@ -94,8 +97,14 @@ class Engine:
     ) -> Call:
         program, schedule = self._program, self._reuse(schedule)
         live = self._live_values(tensors, carried, schedule, keys)
+        if self._samples:
+            own = noise_keys(torch.initial_seed(), trials) if keys is None else keys
+            live[noise.SAMPLE_KEY.name] = partial(
+                _as_rows, torch.tensor(own[:, 0], device=self.device)
+            )
         constant = self.constants.reader(live)
-        start = {array.name: constant(array) for array in self.state}
+        empty = self._empty - carried.keys()
+        start = {array.name: constant(array) for array in self.state if array.name not in empty}
         trains = {
             train.array.name: own_spikes(train, schedule.steps[str(train.array.clock)]).to(
                 self.device
@@ -137,9 +146,11 @@ class Engine:
                 return outcome.final[array.name].to(array.dtype.in_torch(self.dtype))
             return constant(array).clone()  # later calls reuse it, and the user may edit this one
 
-        kept = {array.name: outcome.final[array.name] for array in self._carried}
-        end = State(schedule.start + schedule.duration, kept, seed)
-        return Result(program.members, read, trials, schedule, end, outcome.events, self.device)
+        kept = {
+            each.name: outcome.final[each.name] for each in self._carried if not is_resident(each)
+        }
+        end = State(schedule.start + schedule.duration, LazyValues(kept, outcome.queues), seed)
+        return Result(program.members, read, trials, schedule, end, outcome, self.device)
 
     def _live_values(
         self,

@@ -226,7 +226,8 @@ class Mirror(nn.Module):
         state
             An earlier result's ``state``, to go on from it.
         seed
-            Fixes the noise: one number, or one for each trial. By default torch draws it.
+            Fixes the noise: one number, or one for each trial. By default torch draws it. It
+            also fixes a sampled gradient, which without noise follows ``torch.initial_seed()``.
         """
         program = self.program
         check_tensors(program.inputs, tensors)
@@ -235,9 +236,11 @@ class Mirror(nn.Module):
         start_time = program.start_time if state is None else state.time
         schedule = schedule_of(program.inputs, program.clocks, tensors, start_time, duration)
         keys = None
-        if program.noise_streams:
-            if seed is None:
-                seed = int(torch.randint(2**62, (), device="cpu")) if state is None else state.seed
+        if seed is None and state is not None:
+            seed = state.seed
+        elif seed is None and program.noise_streams:
+            seed = int(torch.randint(2**62, (), device="cpu"))
+        if seed is not None or program.noise_streams:
             keys = noise_keys(0 if seed is None else seed, trials)
         return self.run_checked(tensors, schedule, trials, keys, carried, seed)
 

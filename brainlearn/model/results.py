@@ -1,6 +1,7 @@
 """What a run gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,8 +10,41 @@ import torch
 from brian2 import BrianObject, Subgroup
 from torch import Tensor
 
+from brainlearn.backends import Outcome
 from brainlearn.host import on_host
 from brainlearn.ir import Array, DType, Evaluator, Member, Name, Program, Role, Schedule
+
+
+@contextmanager
+def _as_when_run(gradients: bool) -> Iterator[None]:
+    """Values are made on first look, and one under no_grad must not cost them their gradient."""
+    with on_host(), torch.inference_mode(False), torch.set_grad_enabled(gradients):
+        yield
+
+
+class LazyValues(Mapping[Name, Tensor]):
+    """Some values, and others that are made when they are first asked for."""
+
+    def __init__(
+        self, made: dict[Name, Tensor], later: Mapping[Name, Callable[[], Tensor]]
+    ) -> None:
+        self._names, self._made, self._later = [*made, *later], made, later
+        self._gradients = torch.is_grad_enabled()
+
+    def __getitem__(self, name: Name) -> Tensor:
+        if name not in self._made:
+            with _as_when_run(self._gradients):
+                self._made[name] = self._later[name]()
+        return self._made[name]
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 @dataclass(frozen=True)
@@ -18,7 +52,7 @@ class State:
     """Where a call ended. Pass it as ``state=`` to go on from there."""
 
     time: float
-    values: dict[Name, Tensor]
+    values: Mapping[Name, Tensor]
     seed: Any = None
 
     def detach(self) -> "State":
@@ -47,7 +81,7 @@ class Result:
         trials: int,
         schedule: Schedule,
         state: State | None = None,
-        events: Mapping[Name, Callable[[], Tensor]] | None = None,
+        outcome: Outcome | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
         self.members, self.trials, self.schedule, self._state = members, trials, schedule, state
@@ -55,8 +89,7 @@ class Result:
         self.aliases: Mapping[str, str] = {}
         # Repeats a mirror's call, without gradients, on a rewritten program.
         self.again: Callable[[Callable[[Program], Program]], Result]
-        self._read, self._event_places, self.device = read, events or {}, device
-        # Values are made on first look, and one under no_grad must not cost them their gradient.
+        self._read, self._outcome, self.device = read, outcome or Outcome({}, {}), device
         self._gradients = torch.is_grad_enabled()
         self._known: dict[tuple[str, str], Tensor] = {}
 
@@ -87,8 +120,15 @@ class Result:
     def events(self, monitor: BrianObject | str) -> Events:
         """A spike or event monitor's record as indices, without the memory of ``.spikes``."""
         array = self._event_record(monitor)
-        find = self._event_places.get(array.name, lambda: self._read(array).nonzero())
+        find = self._outcome.events.get(array.name, lambda: self._read(array).nonzero())
         return Events(*find().T.cpu().numpy())
+
+    def at_events(self, monitor: BrianObject | str, variable: str) -> np.ndarray:
+        """What a monitor recorded of a variable, in the order of `events`."""
+        array = self.member(monitor).variables[variable].array
+        if array.name in self._outcome.at_events:
+            return self._outcome.at_events[array.name].cpu().numpy()
+        return self._read(array).detach().cpu().numpy()[self.events(monitor)]
 
     def _event_record(self, monitor: BrianObject | str) -> Array:
         member = self.member(monitor)
@@ -98,7 +138,7 @@ class Result:
 
     def value(self, member: Member, variable: str) -> Tensor:
         if (member.name, variable) not in self._known:
-            with on_host(), torch.inference_mode(False), torch.set_grad_enabled(self._gradients):
+            with _as_when_run(self._gradients):
                 self._known[member.name, variable] = self._evaluate(member, variable)
         return self._known[member.name, variable]
 

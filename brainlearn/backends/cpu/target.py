@@ -1,7 +1,9 @@
 """Run kernels on the CPU, on as many threads as torch uses."""
 
 import ctypes
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -18,6 +20,13 @@ from brainlearn.lowering import Kernel
 
 _FIRST_CACHE_BYTES = 32 * 1024
 _LARGEST_TILE = 16
+# With less to do in a tick, a thread would spend more time at barriers than it saves.
+WORK_PER_MEMBER = 40_000
+
+
+@cache
+def _torch_runtime() -> ctypes.CDLL:
+    return ctypes.CDLL(torch._C.__file__)
 
 
 @cache
@@ -26,7 +35,7 @@ def _torch_threads() -> Any:
 
     Its threads spin for a while after each torch operation, so threads of ours would fight them.
     """
-    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return getattr(_torch_runtime(), "GOMP_parallel", None)
 
 
 def _in_parallel(function: Any, fields: np.ndarray, threads: int) -> None:
@@ -41,7 +50,23 @@ def _in_parallel(function: Any, fields: np.ndarray, threads: int) -> None:
 
 
 def _launch(function: Any, job: Job, tensors: list[Tensor]) -> None:
-    _in_parallel(function, job.with_arguments(tensors), min(job.workers, torch.get_num_threads()))
+    threads = min(job.workers, torch.get_num_threads())
+    if job.members > 1:
+        arrivals, threads = (
+            torch.zeros(job.workers, 8, dtype=torch.int64, device="cpu"),
+            job.workers,
+        )
+        job = replace(job, barriers=arrivals.data_ptr())
+    _in_parallel(function, job.with_arguments(tensors), threads)
+
+
+def _threads_for_teams() -> int:
+    """A team's members wait for each other, so each must be sure of a thread and a core."""
+    threads = min(torch.get_num_threads(), host.usable_cores())
+    if not _torch_threads():
+        return threads
+    runtime = _torch_runtime()
+    return 1 if runtime.omp_get_dynamic() else min(threads, runtime.omp_get_thread_limit())
 
 
 def _packer(real: str) -> ctypes.CDLL:
@@ -56,18 +81,24 @@ class Cpu:
         toolchain(compiler_command())  # raises now if there is no working compiler
         self._packer = cache(_packer)
 
-    def compile(self, kernels: list[tuple[Kernel, Names]]) -> list[Launch]:
-        def build(kernel: Kernel, names: Names) -> Launch:
+    def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
+        def build(kernel: Kernel, names: Names, team: bool) -> Launch:
             contraction = f"-ffp-contract={'off' if names.in_order else 'fast'}"
-            return partial(_launch, library(cpp_source(kernel, names), contraction).run)
+            return partial(_launch, library(cpp_source(kernel, names, team), contraction).run)
 
         with ThreadPoolExecutor(host.usable_cores()) as pool:
-            return list(pool.map(build, *zip(*kernels, strict=True)))
+            return list(pool.map(build, *zip(*kernels, strict=True), teams))
 
-    def divide(self, trials: int, state_bytes: int, has_products: bool) -> tuple[int, int]:
+    def divide(
+        self, trials: int, state_bytes: int, has_products: bool, work: list[int]
+    ) -> list[Job]:
+        threads = torch.get_num_threads()
+        spare = _threads_for_teams() // trials if 2 * trials <= threads else 1
         # A tile's trials hide each other's latency and share a product's weights, but also a cache.
         fitting = _LARGEST_TILE if has_products else _FIRST_CACHE_BYTES // state_bytes
-        return min(trials, torch.get_num_threads()), min(max(fitting, 1), _LARGEST_TILE)
+        tile = min(max(fitting, 1), _LARGEST_TILE, -(-trials // threads))
+        sizes = (max(min(each // WORK_PER_MEMBER, spare), 1) for each in work)
+        return [Job(0, min(trials, threads) * size, tile, trials, members=size) for size in sizes]
 
     def pack(self, name: str, spikes: Tensor) -> Tensor:
         flags, faults = self._packed(spikes)

@@ -18,7 +18,7 @@ from brainlearn.ir import (
     offset_of,
     substitute,
 )
-from brainlearn.lowering import Loop
+from brainlearn.lowering import Loop, is_distinct
 
 WARP = 32
 
@@ -36,14 +36,6 @@ class Access(Enum):
     IN_ORDER = auto()  # lanes with the same place take turns
     WARP_SUM = auto()  # all the lanes have the same place
     REGISTER = auto()  # all the threads have the same place throughout
-
-
-def _is_distinct(index: Expr) -> bool:
-    """Whether no two elements have the same index."""
-    if index.op == "load" and (definition := index.array.definition) is not None:
-        return definition.op == "sort_order" and _is_distinct(index.index)
-    offset = offset_of(index)
-    return offset is not None and Varies.ROW not in offset.varies
 
 
 class Sharing:
@@ -69,12 +61,12 @@ class Sharing:
         cell = ROW * self._loop.columns + ELEMENT
         (flat,) = substitute([index], {cell: ELEMENT})
         (still,) = substitute([index], {cell: ROW})
-        return Varies.ELEMENT not in still.varies and _is_distinct(flat)
+        return Varies.ELEMENT not in still.varies and is_distinct(flat)
 
     def _owns(self, store: Store) -> bool:
         if self._loop.columns == self._loop.rows == 1:
             return True
-        return _is_distinct(store.index) or (self.is_grid and self._is_own_cell(store.index))
+        return is_distinct(store.index) or (self.is_grid and self._is_own_cell(store.index))
 
     def _access(self, store: Store) -> Access:
         array, loop = store.array, self._loop

@@ -1,6 +1,6 @@
 """Run kernels on an NVIDIA GPU, a block of threads for each trial."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
@@ -84,7 +84,7 @@ class Cuda:
     def __init__(self, real: torch.dtype, device: torch.device) -> None:
         self._dtype, self._device, self._gpu = real, device, _gpu(device)
 
-    def compile(self, kernels: list[tuple[Kernel, Names]]) -> list[Launch]:
+    def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
         plan = Plan(kernels[0][0], None, frozenset())
         with ThreadPoolExecutor(usable_cores()) as pool:
             built = [self._build(plan, kernel, pool) for kernel, _ in kernels]
@@ -102,8 +102,10 @@ class Cuda:
         scratch_bytes = max(source.scratch_bytes for source in sources)
         return lambda: _Launcher(kernel, whole, [*functions], between, scratch_bytes, self._dtype)
 
-    def divide(self, trials: int, state_bytes: int, has_products: bool) -> tuple[int, int]:
-        return 1, 1  # all blocks add to one copy of each total
+    def divide(
+        self, trials: int, state_bytes: int, has_products: bool, work: list[int]
+    ) -> list[Job]:
+        return [Job(trials=trials) for _ in work]  # all blocks add to one copy of each total
 
     def pack(self, name: str, spikes: Tensor) -> Tensor:
         if spikes.is_sparse and spikes.dense_dim():

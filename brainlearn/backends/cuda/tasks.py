@@ -26,8 +26,10 @@ class TaskWriter:
         name, first = f"events_{len(self.lists)}", offset_of(loop.event.index, ROW)
         assert first is not None
         self.lists[name] = loop.rows
-        fill = f"at.lists().{name}.fill<{first.value}>({self._names.pointer(loop.event.array)});"
-        listing = Task("list the events", [fill], 1, Footprint.of([loop.event.array], [name]))
+        body = Body(Loop(loop.action, TRUE, (), 1), self._names, vectorised=False)
+        source = f"{self._names.pointer(loop.event.array)}, {body.value(first, DType.INT)}"
+        fill = [*body.opening[Level.TICK], f"at.lists().{name}.fill({source});"]
+        listing = Task("list the events", fill, 1, Footprint.of([loop.event.array], [name]))
         return [listing, self._loop(loop, name, most_warps)]
 
     def _task(

@@ -9,20 +9,13 @@ import torch
 from torch import Tensor
 
 from brainlearn.backends.call import Call, Outcome
+from brainlearn.backends.kernels.compiled import Compiled
 from brainlearn.backends.kernels.launch import Target
 from brainlearn.backends.kernels.memory import TapePool
-from brainlearn.backends.kernels.runs import Compiled, Run
-from brainlearn.ir import (
-    Array,
-    Constants,
-    DType,
-    Name,
-    Program,
-    Role,
-    Schedule,
-    refuse_second_derivative,
-)
-from brainlearn.lowering import Planner, boundary
+from brainlearn.backends.kernels.records import InPlaceOf, set_bits, spread_out, unpacked
+from brainlearn.backends.kernels.runs import Run
+from brainlearn.ir import Array, Constants, DType, Program, Role, Schedule, refuse_second_derivative
+from brainlearn.lowering import Planner, boundary, is_resident
 
 
 class KernelBackend:
@@ -32,10 +25,11 @@ class KernelBackend:
         self, program: Program, constants: Constants, changing: frozenset[str], target: Target
     ) -> None:
         self.name, self._target, self._pool = target.name, target, TapePool()
-        self._planner = Planner(program, constants, changing)
+        self._planner = Planner(program, constants, changing, for_cpu=target.name == "cpp")
         self._starts = {boundary(array, "start"): array for array in self._planner.state}
         self._ends = {boundary(array, "end"): array for array in self._planner.state}
         self._outputs = [*self._ends, *program.records]
+        self._at_events = program.records_at_events
         self._inputs = [
             array
             for array in self._planner.arrays
@@ -45,7 +39,9 @@ class KernelBackend:
         self._tick_tables: tuple[Schedule | None, dict[Array, Tensor]] = None, {}
 
     def run(self, call: Call) -> Outcome:
-        given = {a: self._given(a, call) for a in self._inputs if a.dtype.differentiable}
+        empty = {start for start, array in self._starts.items() if array.name not in call.start}
+        known = (each for each in self._inputs if each.dtype.differentiable and each not in empty)
+        given = {array: self._given(array, call) for array in known}
         wanted = [
             a for a, value in given.items() if value.requires_grad and torch.is_grad_enabled()
         ]
@@ -53,30 +49,45 @@ class KernelBackend:
         if key not in self._compiled:
             self._compiled[key] = Compiled(self._planner.plan(wanted), self._target, call.real)
         compiled = self._compiled[key]
-        run = Run(compiled, call, self._outputs, wanted, self._pool)
+        run = Run(compiled, call, self._outputs, self._at_events, wanted, self._pool)
         with torch.no_grad():
             arguments = {
                 array: self._argument(array, call)
                 for array in compiled.inputs
                 if array not in self._outputs
             }
+            for start, array in self._starts.items():
+                if array.dtype is DType.EVENT and is_resident(array) and start in given:
+                    arguments[start] = self._target.pack(array.name, given[start][:, None])[:, 0]
         leaves = (given[array].to_dense() for array in wanted)
         results = dict(zip(self._outputs, _Simulate.apply(run, arguments, *leaves), strict=True))
+        return self._outcome(results, arguments, call.real)
 
-        final = {
-            array.name: results[end].to(array.dtype.in_torch(call.real))
-            for end, array in self._ends.items()
-        }
-        records: dict[Name, Callable[[], Tensor]] = {
-            array.name: partial(_Unpack.apply, results[array], arguments[array])
-            if array.dtype is DType.EVENT
-            else partial(results.__getitem__, array)
-            for array in self._outputs
-            if array.role is Role.SERIES
-        }
-        packed = (array for array in self._outputs if array.dtype is DType.EVENT)
-        events = {array.name: partial(_set_bits, arguments[array], len(array)) for array in packed}
-        return Outcome(final, records, {**events})
+    def _outcome(
+        self, results: dict[Array, Tensor], held: dict[Array, Tensor], real: torch.dtype
+    ) -> Outcome:
+        def lazily(array: Array, make: Callable[..., Tensor], *args: Any) -> Callable[[], Tensor]:
+            return partial(InPlaceOf.apply, results[array], partial(make, held[array], *args))
+
+        outcome = Outcome({}, {})
+        for end, array in self._ends.items():
+            if not is_resident(array):
+                outcome.final[array.name] = results[end].to(array.dtype.in_torch(real))
+            elif end in held:
+                outcome.queues[array.name] = lazily(end, unpacked, len(array), real)
+            else:  # nothing has written to it
+                outcome.queues[array.name] = partial(results.__getitem__, end)
+        for array in (each for each in self._outputs if each.role is Role.SERIES):
+            name = array.name
+            if array.dtype is DType.EVENT:
+                outcome.records[name] = lazily(array, unpacked, len(array), real)
+                outcome.events[name] = partial(set_bits, held[array], len(array))
+            elif (events := self._at_events.get(array)) is not None:
+                outcome.records[name] = lazily(array, spread_out, held[events], len(array))
+                outcome.at_events[name] = held[array]
+            else:
+                outcome.records[name] = partial(results.__getitem__, array)
+        return outcome
 
     def _given(self, array: Array, call: Call) -> Tensor:
         if array in self._starts:
@@ -119,11 +130,11 @@ class _Simulate(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         results = {}
         for array in run.outputs:
-            results[array] = arguments[array]
-            if array.dtype is DType.EVENT:
-                # Spikes stay packed until they are asked for. This stands in for them in the graph.
+            if run.is_lazy(array):  # this stands in for it in the graph
                 nothing = torch.zeros((), dtype=run.real, device=run.device)
-                results[array] = nothing.expand(*arguments[array].shape[:2], len(array))
+                results[array] = nothing.expand(run.shape(array))
+            else:
+                results[array] = arguments[array]
         ctx.mark_non_differentiable(*(results[a] for a in results if a not in run.varied))
         return tuple(results.values())
 
@@ -137,30 +148,3 @@ class _Simulate(torch.autograd.Function):
         found = saved.run.backward(arguments, tensors[count:], gradients, shapes)
         typed = (each.to(dtype) for each, (_, dtype) in zip(found, saved.leaves, strict=True))
         return None, None, *typed
-
-
-def _set_bits(words: Tensor, neurons: int) -> Tensor:
-    """What ``nonzero`` would give for the unpacked record."""
-    trial, step, word = words.nonzero().T
-    packed = words[trial, step, word].view(torch.uint8).view(-1, 8)
-    row, byte = packed.nonzero().T
-    shifts = torch.arange(8, dtype=torch.uint8, device=words.device)
-    found, bit = (packed[row, byte, None] >> shifts & 1).nonzero().T
-    row = row[found]
-    places = torch.stack([trial[row], step[row], word[row] * 64 + byte[found] * 8 + bit], 1)
-    return places[places[:, 2] < neurons]  # the rest of a row's last word is never written
-
-
-class _Unpack(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, stand_in: Tensor, words: Tensor) -> Tensor:
-        counting = torch.arange(256, device=words.device)
-        bits = (counting[:, None] >> counting[:8] & 1).to(stand_in.dtype)
-        trials, steps, neurons = stand_in.shape
-        packed = words.view(torch.uint8)[..., : -(-neurons // 8)]
-        spikes = bits.index_select(0, packed.reshape(-1).int())
-        return spikes.view(trials, steps, 8 * packed.shape[2])[..., :neurons].contiguous()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient, None

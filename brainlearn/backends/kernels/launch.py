@@ -1,7 +1,7 @@
 """What a target must do to run kernels, and the description of one launch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -27,17 +27,25 @@ class Job:
     tape: int = 0
     tape_first_tick: int = 0
     tape_ticks: int = 1
+    members: int = 1
+    barriers: int = 0
+    log: int = 0
+    log_stride: int = 0
+    log_capacity: int = 0
+    # By address, the records that hold only this launch's rows, and the number of their first.
+    first_rows: Mapping[int, int] = field(default_factory=dict)
 
     def with_arguments(self, tensors: list[Tensor]) -> np.ndarray:
         """The whole struct. A dimension of size 1 gets stride 0, so that it serves any index."""
-        fields = list(vars(self).values())
+        fields = list(vars(self).values())[:-1]
         for tensor in tensors:
             width, outer = tensor.element_size(), tensor.dim() - 1
             strides = [
                 tensor.stride(axis) * width if axis < outer and tensor.shape[axis] > 1 else 0
                 for axis in range(2)
             ]
-            fields += [tensor.data_ptr(), *strides]
+            address = tensor.data_ptr()
+            fields += [address - self.first_rows.get(address, 0) * strides[1], *strides]
         return np.array([*fields, 0, 0, 0], dtype=np.int64)
 
 
@@ -49,10 +57,13 @@ class Target(Protocol):
 
     name: str
 
-    def compile(self, kernels: list[tuple[Kernel, Names]]) -> list[Launch]: ...
+    def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
+        """``teams`` says, for each kernel, whether several threads share each trial."""
 
-    def divide(self, trials: int, state_bytes: int, has_products: bool) -> tuple[int, int]:
-        """How many workers keep their own totals, and how many trials make a tile."""
+    def divide(
+        self, trials: int, state_bytes: int, has_products: bool, work: list[int]
+    ) -> list[Job]:
+        """For each kernel, given a tick's ``work``: its workers, tile and team."""
 
     def pack(self, name: str, spikes: Tensor) -> Tensor:
         """Dense or sparse spikes as (trials, steps, words) of bits."""

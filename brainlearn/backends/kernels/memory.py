@@ -1,8 +1,10 @@
 """Decide how much of a run the tape holds at once, and reuse its memory."""
 
 import math
+import mmap
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -11,15 +13,57 @@ from torch import Tensor
 TAPE_BUDGET = 768 * 2**20
 # Once it recomputes at all, a segment is best kept small enough to stay in cache.
 _SEGMENT_BYTES = 16 * 2**20
-_WORTH_CHECKING = 256 * 2**20
+_WORTH_CHECKING, _WORTH_MAPPING = 256 * 2**20, 16 * 2**20
 
 
-def segment_length(ticks: int, tape_row_bytes: int, state_bytes: int) -> int:
-    """The ticks in a segment. Its tape and the checkpoints together grow as the root of ticks."""
-    if ticks * tape_row_bytes <= TAPE_BUDGET:
-        return max(ticks, 1)
-    balanced = math.isqrt(ticks * state_bytes // tape_row_bytes)
-    return min(max(balanced, min(_SEGMENT_BYTES, TAPE_BUDGET) // tape_row_bytes, 1), ticks)
+class Segments:
+    """The (first, end) ticks of a run's parts, of which the tape holds one at a time.
+
+    Sizes are for one trial, and ``log_rate`` is what a tick is expected to log. A segment's tape
+    and the checkpoints together grow as the root of ticks.
+    """
+
+    def __init__(self, ticks: int, trials: int, state: int, tape_row: int, log_rate: int) -> None:
+        self._ticks, self._trials, self.length = ticks, trials, max(ticks, 1)
+        row = trials * (tape_row + log_rate)
+        if ticks * row > TAPE_BUDGET:
+            balanced = math.isqrt(ticks * trials * state // row)
+            self.length = min(
+                max(balanced, min(_SEGMENT_BYTES, TAPE_BUDGET) // row, 1), self.length
+            )
+        self.tape_bytes = trials * tape_row * self.length
+        self.checkpoint_bytes = trials * state * len(self) * (len(self) > 1)
+        # Pages that no event reaches cost nothing, so the log may have all the rest.
+        expected = log_rate * self.length
+        self.log_capacity = max((TAPE_BUDGET - self.tape_bytes) // trials, expected)
+
+    def __len__(self) -> int:
+        return max(-(-self._ticks // self.length), 1)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        firsts = range(0, max(self._ticks, 1), self.length)
+        return ((first, min(first + self.length, self._ticks)) for first in firsts)
+
+    def can_hold(self, logged: int) -> bool:
+        """A segment's log is made when it is recomputed, so it has some leeway."""
+        return logged <= self.log_capacity * (1 if len(self) == 1 else 2)
+
+    def checkpoint(self, kept: Tensor, number: int) -> Tensor:
+        return kept[self.tape_bytes :].view(len(self), self._trials, -1)[number]
+
+
+def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Large ones come straight from the system, which zeroes pages only as they are reached.
+
+    They are huge pages if it allows, since synapses are reached in no order.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < _WORTH_MAPPING:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(pages, dtype=dtype).view(shape)
 
 
 def refuse_if_too_large(needs: dict[str, int], free_bytes: Callable[[], int]) -> None:
@@ -38,18 +82,15 @@ class TapePool:
     """Keeps one call's tape for the next, since fresh pages cost more than filling them."""
 
     def __init__(self) -> None:
-        self._spare: list[Tensor] = []
+        self._spare: dict[str, Tensor] = {}
 
-    def take(self, size: int, device: torch.device) -> Tensor:
+    def take(self, use: str, size: int, device: torch.device) -> Tensor:
         """A buffer that comes back by itself once no tensor shares its memory."""
         if device.type != "cpu":  # torch keeps a pool of its own there
             return torch.empty(size, dtype=torch.uint8, device=device)
-        try:
-            buffer = self._spare.pop()
-        except IndexError:
-            buffer = torch.empty(0, dtype=torch.uint8, device=device)
-        if not size <= len(buffer) <= 4 * size:
-            buffer = buffer.new_empty(size)
+        buffer = self._spare.pop(use, None)
+        if buffer is None or not size <= len(buffer) <= 4 * size:
+            buffer = zeros([size], torch.uint8, device)
         lease = buffer[:size].numpy()
-        weakref.finalize(lease, self._spare.__setitem__, slice(None), [buffer])
+        weakref.finalize(lease, self._spare.__setitem__, use, buffer)
         return torch.from_numpy(lease)

@@ -76,14 +76,18 @@ class Names:
     def __init__(self, plan: Plan, kernel: Kernel, real_bytes: int) -> None:
         self._real_bytes, self.real = real_bytes, "float" if real_bytes == 4 else "double"
         self.backward, self.in_order = kernel.backward, real_bytes == 8 and not kernel.backward
-        self._numbers = {
-            array: n for n, array in enumerate(dict.fromkeys([*plan.tape, *kernel.arrays]))
-        }
+        logs = (loop.log for loop in kernel.tick if isinstance(loop, Loop) and loop.log)
+        named = *plan.tape, *kernel.arrays, *(array for log in logs for array in log.arrays)
+        self._numbers = {array: n for n, array in enumerate(dict.fromkeys(named))}
         self._arguments = {array: n for n, array in enumerate(kernel.arguments)}
         self.argument_count = len(self._arguments)
         state = [array for array in kernel.arrays if array.role is Role.STATE]
-        self.state_struct, self.state_bytes = self._struct("State", state)
-        self.tape_struct, self.tape_bytes = self._struct("Tape", plan.tape)
+        resident = [array for array in kernel.resident if array in state]
+        others = sorted((array for array in state if array not in resident), key=is_flags)
+        self.state_struct, self.state_bytes, places = self._struct("State", resident, others)
+        self.resident = {array: places[array] for array in resident}
+        tape = sorted(plan.tape, key=is_flags)
+        self.tape_struct, self.tape_bytes, _ = self._struct("Tape", [], tape)
 
     def __call__(self, array: Array) -> str:
         return f"a{self._numbers[array]}_{_as_word(array)}"
@@ -101,20 +105,27 @@ class Names:
             self.tape_struct,
         ]
 
-    def _struct(self, name: str, arrays: list[Array]) -> tuple[str, int]:
+    def bytes_of(self, array: Array, count: int) -> int:
+        if is_flags(array):
+            return 8 * flag_words(count)
+        return count * {DType.INT: 4, DType.WIDE: 8}.get(array.dtype, self._real_bytes)
+
+    def _struct(
+        self, name: str, first: list[Array], others: list[Array]
+    ) -> tuple[str, int, dict[Array, slice]]:
         """Numbers are padded to whole vectors, and a vector may be read from any of them."""
-        lines, total = [], 0
-        for array in sorted(arrays, key=is_flags):
-            if is_flags(array):
-                count, width = flag_words(len(array)), 8
-            else:
-                count = -(-len(array) // _MOST_LANES) * _MOST_LANES
-                width = {DType.INT: 4, DType.WIDE: 8}.get(array.dtype, self._real_bytes)
-            lines.append(f"    {storage_type(array)} {self(array)}[{count}];")
-            total += count * width
+        lines, total, places = [], 0, {}
+        for array in *first, *others:
+            unit = _MOST_LANES if not is_flags(array) else 64 * (8 if array in first else 1)
+            count = -(-len(array) // unit) * unit
+            items = flag_words(count) if is_flags(array) else count
+            lines.append(f"    {storage_type(array)} {self(array)}[{items}];")
+            places[array] = slice(total, total + self.bytes_of(array, len(array)))
+            total += self.bytes_of(array, count)
         slack = (-total % _CACHE_LINE) or _CACHE_LINE * (not total)
         lines += [f"    char slack[{slack}];"] if slack else []
-        return "\n".join([f"struct alignas({_CACHE_LINE}) {name} {{", *lines, "};"]), total + slack
+        text = "\n".join([f"struct alignas({_CACHE_LINE}) {name} {{", *lines, "};"])
+        return text, total + slack, places
 
     def pointer(self, array: Array) -> str:
         """An expression for the array's first value, given ``at``, and ``trial`` if it needs it."""
@@ -160,13 +171,14 @@ class Body:
         self.when = self.value(loop.when, DType.BOOL)
         self.guard, self.opening[Level.TICK] = self.opening[Level.TICK], []
 
-    def write_stores(self) -> None:
+    def write_stores(self, add: str = "add") -> None:
+        """``add`` is the function with which a scalar loop adds."""
         # All values come before all stores.
-        statements = [self._store(store) for store in self._loop.stores]
+        statements = [self._store(store, add) for store in self._loop.stores]
         self.opening[Level.ELEMENT] += statements
 
     def pointer(self, array: Array) -> str:
-        if array not in self._pointers:
+        if array not in self._pointers and array.role is not Role.LOG:  # which each row finds
             self._pointers.add(array)
             line = f"auto* const {self._names(array)} = {self._names.pointer(array)};"
             self.opening[_pointer_level(array)].append(line)
@@ -226,11 +238,16 @@ class Body:
         if array.role is Role.TAPE and flat and not is_flags(array):
             self.opening[Level.ELEMENT].append(f"fetch_ahead(at, {self._names(array)} + element);")
 
+    def _starts_a_vector(self, array: Array, offset: Expr) -> bool:
+        """Whether every pass falls on a whole vector of a padded array."""
+        padded = array.role in (Role.STATE, Role.TAPE)
+        return padded and offset.equals(0) and self._loop.starts is None
+
     def _load(self, node: Expr) -> str:
         pointer = self.pointer(node.array)
         if offset := self._run_of(node):
             self._fetch_ahead(node.array)
-            padded = node.array.role in (Role.STATE, Role.TAPE) and offset.equals(0)
+            padded = self._starts_a_vector(node.array, offset)
             return f"load({pointer}, {self._from(offset)}, {'LANES' if padded else 'lanes'})"
         index = self._converted(node.index, DType.INT, False)
         return (
@@ -239,23 +256,23 @@ class Body:
             else f"load({pointer}, {index})"
         )
 
-    def _store(self, store: Store) -> str:
+    def _store(self, store: Store, add: str) -> str:
         array, pointer = store.array, self.pointer(store.array)
-        verb = "add" if store.adds else "store"
+        verb = add if store.adds else "store"
         if not self._vectorised:
             value = self.value(store.value, array.dtype)
             return f"{verb}({pointer}, {self.value(store.index, DType.INT)}, {value});"
         if offset := offset_of(store.index):
             self._fetch_ahead(array)
-            owned = array.role in (Role.STATE, Role.TAPE) and not is_flags(array)
-            whole = owned and offset.equals(0) and self._loop.columns == array.size
+            whole = self._starts_a_vector(array, offset) and not is_flags(array)
+            whole = whole and self._loop.columns == array.size
             value = self.value(store.value, array.dtype, as_vector=True)
             lanes = "LANES" if whole else "lanes"
             return f"{verb}({pointer}, {self._from(offset)}, {value}, {lanes});"
         if self._is_vector(store.index) or self._names.in_order:
             value = self.value(store.value, array.dtype, as_vector=True)
             index = self.value(store.index, DType.INT, as_vector=True)
-            return f"scatter_add({pointer}, {index}, {value}, lanes);"
+            return f"scatter_{verb}({pointer}, {index}, {value}, lanes);"
         # All elements add to one place, so their sum waits in a vector until that place changes.
         narrow = array.role is Role.TOTAL and store.value.dtype is not DType.WIDE
         dtype = DType.REAL if narrow else array.dtype

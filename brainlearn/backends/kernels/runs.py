@@ -1,138 +1,159 @@
 """One call, forward and backward: its buffers, checkpoints and launches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from brainlearn.backends.call import Call
-from brainlearn.backends.kernels.launch import Job, Target
-from brainlearn.backends.kernels.memory import TapePool, refuse_if_too_large, segment_length
-from brainlearn.backends.kernels.render import Names, flag_words
+from brainlearn.backends.kernels.compiled import Compiled
+from brainlearn.backends.kernels.memory import Segments, TapePool, refuse_if_too_large, zeros
+from brainlearn.backends.kernels.records import ValuesAtEvents
+from brainlearn.backends.kernels.render import flag_words, is_flags
 from brainlearn.gradients import gradient_of
 from brainlearn.ir import Array, DType, Role
-from brainlearn.lowering import LoopOrProduct, Plan, Product
+from brainlearn.lowering import boundary
 
-# A launch covers about this many elements, a fraction of a second, so that Ctrl-C gets through.
+# A launch covers about this many instructions, a fraction of a second, so that Ctrl-C gets through.
 _WORK_PER_LAUNCH = 2 * 10**9
-
-
-def _work(loop: LoopOrProduct) -> int:
-    if isinstance(loop, Product):
-        return len(loop.matrix) // 16
-    return loop.columns * (1 if loop.starts else loop.rows) // (16 if loop.event else 1)
-
-
-class Compiled:
-    """A plan's kernels, forward first."""
-
-    def __init__(self, plan: Plan, target: Target, real: torch.dtype) -> None:
-        self.plan, self.target = plan, target
-        kernels = [kernel for kernel in (plan.forward, plan.backward) if kernel]
-        names = [Names(plan, kernel, real.itemsize) for kernel in kernels]
-        self.launches = target.compile(list(zip(kernels, names, strict=True)))
-        self.arguments = [kernel.arguments for kernel in kernels]
-        self.state_bytes = [each.state_bytes for each in names]
-        self.tape_bytes = names[0].tape_bytes
-        loops = [loop for kernel in kernels for loop in kernel.tick]
-        matrices = sum(len(loop.matrix) for loop in loops if isinstance(loop, Product))
-        # Sharing a matrix between trials pays only while their state is not the larger load.
-        self.has_products = matrices * real.itemsize * 4 > max(self.state_bytes)
-        self.work = 64 + sum(map(_work, loops))
-        gradients = set(map(gradient_of, plan.varied))
-        used = dict.fromkeys(array for arguments in self.arguments for array in arguments)
-        self.inputs = [array for array in used if array not in gradients]
+_LOG_HEADER, _NO_LOG = 64, torch.empty(0, 0, device="cpu")
 
 
 class Run:
-    """Knows a call's sizes and holds none of its tensors, whose lifetime is autograd's business."""
+    """Knows a call's sizes and holds none of its tensors, whose lifetime is autograd's business.
+
+    ``at_events`` has the record of events for each output that is kept only at those.
+    """
 
     def __init__(
         self,
         compiled: Compiled,
         call: Call,
         outputs: list[Array],
+        at_events: Mapping[Array, Array],
         wanted: list[Array],
         pool: TapePool,
     ) -> None:
         self._compiled, self._wanted, self._pool = compiled, wanted, pool
-        self.outputs, self.varied = outputs, compiled.plan.varied
-        backward = compiled.arguments[1] if wanted else []
+        self.outputs, self.varied, self._at_events = outputs, compiled.plan.varied, at_events
+        self._queues = {boundary(array, "end"): array for array in compiled.plan.forward.resident}
+        backward = [*compiled.arguments[1], *compiled.resident[1]] if wanted else []
         self.read_later = [a for a in compiled.inputs if a not in outputs or a in backward]
+        self.read_later += [end for end, array in self._queues.items() if array in backward]
         self.real, self.device, self._trials = call.real, call.device, call.trials
         self._samples = {clock: len(steps) for clock, steps in call.schedule.steps.items()}
-        state = self._trials * compiled.state_bytes[0]
-        tape_row = self._trials * compiled.tape_bytes if wanted else 0
+        self._refuse_if_too_large(max(self._samples.values()))  # a bound that needs no tables
+        self._ticks = len(call.schedule)
+        self._segments = self._segments_for(self._ticks)
+        self._new_values = partial(ValuesAtEvents, at_events, call.schedule, call.trials)
+        self._jobs = compiled.target.divide(
+            self._trials, max(compiled.state_bytes), compiled.has_products, compiled.usual_work
+        )
+        self._launches = compiled.launches(self._jobs)
 
-        def length_of(ticks: int) -> int:
-            return segment_length(ticks, tape_row, state)
+    def _segments_for(self, ticks: int) -> Segments:
+        compiled = self._compiled
+        tape, log = (compiled.tape_bytes, compiled.log_rate) if self._wanted else (0, 0)
+        return Segments(ticks, self._trials, compiled.state_bytes[0], tape, log)
 
-        ticks = max(self._samples.values())  # a lower bound, which needs no tables
+    def _refuse_if_too_large(self, ticks: int) -> None:
+        segments, trains = self._segments_for(ticks), (a for a in self._wanted if a.clock)
         needs = {
-            "the state": self._trials * sum(compiled.state_bytes)
-            + state * (ticks // length_of(ticks)),
-            "the tape": tape_row * length_of(ticks),
-            "results": sum(map(self._bytes, outputs)),
+            "the state": self._trials * sum(self._compiled.state_bytes) + segments.checkpoint_bytes,
+            "the tape": segments.tape_bytes,
+            "results": sum(self._bytes(array) for array in self.outputs if not self.is_lazy(array)),
+            "spikes": sum(self._bytes(a) for a in self.outputs if a.dtype is DType.EVENT),
             "the gradient of input spikes": sum(
-                self._bytes(gradient_of(array)) for array in wanted if array.role is Role.SERIES
+                self._bytes(gradient_of(array)) for array in trains
             ),
             "the clocks": 64 * ticks * len(self._samples),
         }
-        refuse_if_too_large(needs, compiled.target.free_bytes)
-        ticks = len(call.schedule)
-        self._length = length_of(ticks)
-        self._tape_bytes = tape_row * self._length
-        firsts = range(0, max(ticks, 1), self._length)
-        self._segments = [(first, min(first + self._length, ticks)) for first in firsts]
-        workers, tile = compiled.target.divide(
-            self._trials, max(compiled.state_bytes), compiled.has_products
-        )
-        self._job = Job(workers=workers, tile=tile, trials=self._trials)
+        refuse_if_too_large(needs, self._compiled.target.free_bytes)
 
-    def _shape(self, array: Array) -> tuple[int, ...]:
+    def is_lazy(self, output: Array) -> bool:
+        """Whether an output is held in a smaller form than that in which it is given."""
+        return output.dtype is DType.EVENT or output in self._at_events or output in self._queues
+
+    def shape(self, array: Array) -> tuple[int, ...]:
+        samples = [self._samples[array.clock]] if array.clock else []
+        return self._trials, *samples, len(array)
+
+    def _held_shape(self, array: Array) -> tuple[int, ...]:
         size = flag_words(len(array)) if array.dtype is DType.EVENT else len(array)
-        return (
-            (self._trials, self._samples[array.clock], size)
-            if array.clock
-            else (self._trials, size)
-        )
+        return *self.shape(array)[:-1], size
 
     def _dtype(self, array: Array) -> torch.dtype:
         return torch.int64 if array.dtype is DType.EVENT else array.dtype.in_torch(self.real)
 
     def _bytes(self, array: Array) -> int:
-        return math.prod(self._shape(array)) * self._dtype(array).itemsize
+        return math.prod(self._held_shape(array)) * self._dtype(array).itemsize
 
-    def _zeros(self, shape: Sequence[int], dtype: torch.dtype = torch.uint8) -> Tensor:
-        return torch.zeros(shape, dtype=dtype, device=self.device)
+    def _zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return zeros(shape, dtype, self.device)
+
+    def _states(self, direction: int) -> Tensor:
+        return self._zeros((self._trials, self._compiled.state_bytes[direction]), torch.uint8)
+
+    def _resident(self, states: Tensor, direction: int, array: Array) -> Tensor | None:
+        if (place := self._compiled.resident[direction].get(array)) is None:
+            return None
+        return states[:, place].view(torch.int64 if is_flags(array) else self.real)
 
     def forward(self, arguments: dict[Array, Tensor]) -> list[Tensor]:
-        """Add the outputs to ``arguments``. Returns the buffer of the tape and checkpoints."""
-        for array in self.outputs:
-            arguments[array] = torch.empty(
-                self._shape(array), dtype=self._dtype(array), device=self.device
-            )
-        compiled, last = self._compiled, len(self._segments) - 1
-        tensors = [_with_unit_stride(arguments[array]) for array in compiled.arguments[0]]
-        states = self._zeros((self._trials, compiled.state_bytes[0]))
-        if not self._wanted:
-            self._launch(0, tensors, states, states, self._segments[0], begins=True, ends=True)
-            return []
-        checkpoints = (last + 1) * states.numel() if last else 0
-        kept = self._pool.take(self._tape_bytes + checkpoints, self.device)
-        if not last:
-            self._launch(0, tensors, states, kept, self._segments[0], True, begins=True, ends=True)
-            return [kept]
-        self._launch(0, tensors, states, kept, (0, 0), begins=True)
-        for number, segment in enumerate(self._segments):
-            self._checkpoint(kept, number).copy_(states)
-            self._launch(0, tensors, states, kept, segment, ends=number == last)
-        return [kept]
+        """Add the outputs to ``arguments``. Returns the tape with its checkpoints, and the log."""
+        while (kept := self._attempt(arguments)) is None:
+            self._segments = self._segments_for(self._ticks)
+        return kept
 
-    def _checkpoint(self, kept: Tensor, number: int) -> Tensor:
-        return kept[self._tape_bytes :].view(len(self._segments), self._trials, -1)[number]
+    def _attempt(self, arguments: dict[Array, Tensor]) -> list[Tensor] | None:
+        """None if there were more events than the log had room for. Their number is now known."""
+        compiled, segments, values = self._compiled, self._segments, self._new_values()
+        for array in (each for each in self.outputs if each not in self._queues):
+            shape = self._held_shape(array)
+            shape = (shape[0], values.ticks, shape[2]) if array in self._at_events else shape
+            arguments[array] = torch.empty(shape, dtype=self._dtype(array), device=self.device)
+        tensors = [_with_unit_stride(arguments[array]) for array in compiled.arguments[0]]
+        states = self._states(0)
+        for array in self._queues.values():
+            place, start = self._resident(states, 0, array), boundary(array, "start")
+            if place is not None and start in arguments:
+                place.copy_(arguments[start])
+        whole = bool(self._wanted) and len(segments) == 1
+        kept = states
+        if self._wanted:
+            kept = self._pool.take(
+                "tape", segments.tape_bytes + segments.checkpoint_bytes, self.device
+            )
+        log = self._log(segments.log_capacity if whole else 0)
+        launch = partial(self._launch, 0, tensors, states, kept, log, taped=whole)
+        if len(segments) > 1:
+            launch((0, 0), begins=True)
+        logged = []
+        for number, segment in enumerate(segments):
+            if len(segments) > 1:
+                segments.checkpoint(kept, number).copy_(states)
+            last = number == len(segments) - 1
+            launch(segment, begins=len(segments) == 1, ends=last, values=(values, arguments))
+            logged.append(int(_counts(log).max()) if len(log) else 0)
+        compiled.log_rate, self._most_logged = sum(logged) // max(self._ticks, 1), max(logged)
+        if not segments.can_hold(self._most_logged):
+            compiled.log_rate = self._most_logged // segments.length + 1
+            return None
+        arguments |= values.in_order()
+        for end, array in self._queues.items():
+            if (place := self._resident(states, 0, array)) is not None:
+                arguments[end] = place.clone()
+        return [kept, log] if self._wanted else []
+
+    def _log(self, capacity: int) -> Tensor:
+        """For each trial a count of bytes, on a cache line of its own, and then the blocks."""
+        if not (block := self._compiled.largest_block):
+            return _NO_LOG
+        size = (capacity + block) // 64 * 64 + 2 * _LOG_HEADER
+        return self._pool.take("log", self._trials * size, self.device).view(self._trials, size)
 
     def backward(
         self,
@@ -142,26 +163,41 @@ class Run:
         shapes: list[torch.Size],
     ) -> list[Tensor]:
         """Given the outputs' gradients, find those of the wanted arrays, which have ``shapes``."""
-        compiled, (tape,) = self._compiled, kept
+        compiled, segments, (tape, log), states = (
+            self._compiled,
+            self._segments,
+            kept,
+            self._states(1),
+        )
         for array, gradient in zip(self.outputs, gradients, strict=True):
-            if array in self.varied:
+            if (queue := self._queues.get(array)) is not None:
+                for own, value in (queue, arguments.get(array)), (gradient_of(queue), gradient):
+                    if value is not None and (place := self._resident(states, 1, own)) is not None:
+                        place.copy_(value)
+            elif array in self.varied:
                 given = self._zeros((1, len(array)), self.real) if gradient is None else gradient
                 arguments[gradient_of(array)] = given.to(self.real)
+        starts = {boundary(array, "start"): array for array in self._queues.values()}
         sums = []
-        for array, shape in zip(map(gradient_of, self._wanted), shapes, strict=True):
-            copies = self._job.workers if array.role is Role.TOTAL else self._trials
-            arguments[array] = self._zeros((copies, *shape[1:]), self._dtype(array))
-            sums.append(arguments[array])
+        for array, shape in zip(self._wanted, shapes, strict=True):
+            total = gradient_of(array)
+            place = (
+                self._resident(states, 1, gradient_of(starts[array])) if array in starts else None
+            )
+            copies = self._jobs[1].workers if total.role is Role.TOTAL else self._trials
+            if place is None:
+                place = arguments[total] = self._zeros((copies, *shape[1:]), self._dtype(total))
+            sums.append(place)
         tensors = [_with_unit_stride(arguments[array]) for array in compiled.arguments[1]]
-        states = self._zeros((self._trials, compiled.state_bytes[1]))
-        replay = self._replay_arguments(arguments) if len(self._segments) > 1 else []
-        replayed = self._zeros((self._trials if replay else 0, compiled.state_bytes[0]))
-        for number, segment in reversed(list(enumerate(self._segments))):
-            if replay:
-                replayed.copy_(self._checkpoint(tape, number))
-                self._launch(0, replay, replayed, tape, segment, True)
-            first = number == len(self._segments) - 1
-            self._launch(1, tensors, states, tape, segment, True, begins=first, ends=number == 0)
+        if replays := len(segments) > 1:
+            replay, replayed = self._replay_arguments(arguments), self._states(0)
+            log = self._log(self._most_logged)
+        for number, segment in reversed(list(enumerate(segments))):
+            if replays:
+                replayed.copy_(segments.checkpoint(tape, number))
+                self._launch(0, replay, replayed, tape, log, segment, True)
+            first = number == len(segments) - 1
+            self._launch(1, tensors, states, tape, log, segment, True, first, ends=number == 0)
         return [
             total if len(total) == shape[0] else total.sum(0, keepdim=True)
             for total, shape in zip(sums, shapes, strict=True)
@@ -170,7 +206,7 @@ class Run:
     def _replay_arguments(self, arguments: dict[Array, Tensor]) -> list[Tensor]:
         """A recomputed segment writes its records over one scrap row, not over the user's."""
         return [
-            self._zeros((self._trials, self._shape(array)[-1]), self._dtype(array))
+            self._zeros((self._trials, self._held_shape(array)[-1]), self._dtype(array))
             if array in self.outputs
             else _with_unit_stride(arguments[array])
             for array in self._compiled.arguments[0]
@@ -182,17 +218,22 @@ class Run:
         tensors: list[Tensor],
         states: Tensor,
         tape: Tensor,
+        log: Tensor,
         segment: tuple[int, int],
         taped: bool = False,
         begins: bool = False,
         ends: bool = False,
+        values: tuple[ValuesAtEvents, Mapping[Array, Tensor]] | None = None,
     ) -> None:
         """Run a segment. Unless it is ``taped``, every tick writes over one row of the tape."""
         stride = max(_WORK_PER_LAUNCH // (self._trials * self._compiled.work), 1)
+        stride = min(stride, values[0].ticks) if values else stride
         firsts = range(*segment, stride) or range(segment[0], segment[0] + 1)
+        if len(log) and not direction:
+            _counts(log).zero_()
         for done, first in enumerate(firsts[::-1] if direction else firsts):
             job = replace(
-                self._job,
+                self._jobs[direction],
                 begins=begins and done == 0,
                 first_tick=first,
                 end_tick=min(first + stride, segment[1]),
@@ -200,9 +241,19 @@ class Run:
                 states=states.data_ptr(),
                 tape=tape.data_ptr(),
                 tape_first_tick=segment[0],
-                tape_ticks=self._length if taped else 1,
+                tape_ticks=self._segments.length if taped else 1,
+                log=log.data_ptr(),
+                log_stride=log.shape[1],
+                log_capacity=log.shape[1] - _LOG_HEADER - self._compiled.largest_block,
+                first_rows=values[0].first_rows(values[1], first) if values else {},
             )
-            self._compiled.launches[direction](job, tensors)
+            self._launches[direction](job, tensors)
+            if values:
+                values[0].keep(values[1], first, job.end_tick)
+
+
+def _counts(log: Tensor) -> Tensor:
+    return log.data[:, :8].view(torch.int64)
 
 
 def _with_unit_stride(tensor: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from brainlearn.ir import (
     TRUE,
     Action,
     Array,
+    Delays,
     DType,
     Expr,
     Kind,
@@ -22,6 +23,7 @@ from brainlearn.ir import (
     Operation,
     Role,
     Store,
+    Window,
     apply,
     formula,
     substitute,
@@ -39,13 +41,13 @@ def whole_steps(delay: np.ndarray, dt: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Queue:
-    """What runs ``before`` and ``after`` a pathway, so that ``event`` triggers each synapse."""
+    """What runs ``before`` a pathway, so that ``event`` triggers each synapse."""
 
     event: Expr
     before: tuple[Operation, ...] = ()
-    after: tuple[Operation, ...] = ()
     # For trained delays: events a step later and earlier, each with its weight in the difference.
     neighbours: tuple[tuple[Expr, Expr], ...] = ()
+    delays: Delays | None = None
 
 
 def queue_of(
@@ -79,16 +81,19 @@ def queue_of(
             )
         # A delay that a mask leaves out may lie beyond the bound.
         depth = max(depth, int(whole_steps(np.array(longest), pathway.clock.dt_))) + 1
-    if (depth + 1) * stride > _MAX_HISTORY:
+    if 2 * (depth + 1) * stride > _MAX_HISTORY:
         raise ValueError(f"'{name}' delays {count} sources by {depth} steps, which is too many")
-    waiting = _waiting_events(pathway, sources, steps, (depth, stride))
+    ages, waiting = _waiting_events(pathway, sources, steps)
+    sent = clock.first_step_from(now) - ages
     if depth == 0:
         return Queue(events.at(source))
 
-    def state(part: str, values: np.ndarray) -> Array:
-        return catalogue.add(
-            Name(name, part, Kind.QUEUE), values.reshape(-1), DType.EVENT, Role.STATE
-        )
+    def state(part: str, rows: int, period: int = 0) -> Array:
+        """With a ``period``, it starts with the events that are on their way."""
+        values = np.zeros((rows, stride), dtype=bool)
+        for start in range(0, rows, period) if period else ():
+            values[start + sent % period, waiting] = True
+        return catalogue.add(Name(name, part, Kind.QUEUE), values.ravel(), DType.EVENT, Role.STATE)
 
     def copy(size: int, *moves: tuple[Expr, Expr]) -> Operation:
         stores = tuple(Store(target.array, target.index, value) for target, value in moves)
@@ -96,32 +101,26 @@ def queue_of(
 
     fresh = events.at(ELEMENT + first)
     if longest is None and steps.min() == depth:
-        ring = state("waiting", np.roll(waiting, clock.first_step_from(now), axis=0))
-        arriving = state("arriving", np.zeros(count, dtype=bool))
+        ring, arriving = state("waiting", depth, depth), state("arriving", 1)
         due = ring.at(apply("int", apply("mod", clock.read("step"), depth)) * stride + ELEMENT)
         turn = copy(count, (arriving.at(ELEMENT), due), (due, fresh))
         return Queue(arriving.at(source - first), before=(turn,))
 
-    # Row k of ``recent`` has the events of depth - k steps ago: oldest first, as Brian2 runs them.
-    older = state("waiting", waiting)
-    recent = state("recent", np.zeros((depth + 1, stride), dtype=bool))
+    window = Window(state("recent", 2 * (depth + 1), depth + 1), stride, clock.read("step"))
     delay = delays.at(ELEMENT if len(delays) > 1 else 0)
     age = formula("int(delay/dt + 0.5)", {"delay": delay, "dt": pathway.clock.dt_})
 
     def event_of(age: Expr) -> Expr:
-        return recent.at((-apply("clip", age, 0, depth) + depth) * stride + (source - first))
+        return window.event(apply("clip", age, 0, depth), source - first)
 
     neighbours: tuple[tuple[Expr, Expr], ...] = ()
     if longest is not None:
         earlier = apply("clip", age - 1, 0, depth)
         nudge = zero_with_slope(1, delay / ((age + 1 - earlier) * pathway.clock.dt_))
         neighbours = ((event_of(age + 1), nudge), (event_of(earlier), -nudge))
-    before = (
-        copy(depth * stride, (recent.at(ELEMENT), older.at(ELEMENT))),
-        copy(count, (recent.at(ELEMENT + depth * stride), fresh)),
-    )
-    after = copy(depth * stride, (older.at(ELEMENT), recent.at(ELEMENT + stride)))
-    return Queue(event_of(age), before, (after,), neighbours)
+    entry = copy(count, *((place, fresh) for place in window.newest))
+    own = Delays(window, events.at(source), apply("clip", age, 0, depth))
+    return Queue(event_of(age), (entry,), neighbours, own)
 
 
 def delay_probes(operation: Operation, queue: Queue, synapses: str) -> list[Operation]:
@@ -179,20 +178,20 @@ def _last_dt(clock: BrianClock) -> float:
 
 
 def _waiting_events(
-    pathway: SynapticPathway, sources: np.ndarray, steps: np.ndarray, shape: tuple[int, int]
-) -> np.ndarray:
-    """The past events, oldest first, that explain the queue of a network that has run."""
-    waiting = np.zeros(shape, dtype=bool)
+    pathway: SynapticPathway, sources: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ages and sources of the past events that explain the queue of a network that has run."""
     remaining, synapses = queued_events(pathway)
     if not len(synapses):
-        return waiting
-    ages = steps[synapses] - remaining
+        return remaining, synapses
+    ages, span = steps[synapses] - remaining, int(steps.max()) + 1
     if (ages > 0).all():
-        waiting[shape[0] - ages, sources[synapses]] = True
-        # The number of a source's events that are at most so many steps old.
-        within = np.pad(np.cumsum(waiting[::-1], axis=0), ((1, 0), (0, 0)))
-        if within[steps, sources].sum() == len(synapses):
-            return waiting
+        firsts = sources.astype(np.int64) * span
+        events = np.unique(firsts[synapses] + ages)
+        # Each synapse must still await all its source's events that are not older than its delay.
+        awaited = np.searchsorted(events, firsts + steps, "right") - np.searchsorted(events, firsts)
+        if awaited.sum() == len(synapses):
+            return events % span, events // span
     raise UnsupportedError(
         "its delays, synapses or dt changed while spikes were on their way. Run until those have "
         "arrived, or restore the network, before mirroring."

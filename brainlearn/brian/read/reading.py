@@ -121,7 +121,9 @@ class Reading:
             spike_trains=tuple(translator.spike_trains),
             noise_streams=translator.noise_streams,
             equations=equations,
+            delays=translator.delays,
             bypasses_upstrokes=choices.bypass_upstroke,
+            sampling=choices.sampling,
         )
         return with_surrogates(program, choices, translator.self_pathways(), translator.at_start())
 

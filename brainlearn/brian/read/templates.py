@@ -24,6 +24,7 @@ from brainlearn.ir import (
     Action,
     Array,
     Constants,
+    Delays,
     DType,
     Expr,
     Kind,
@@ -69,6 +70,7 @@ class Translator:
         noisy = (code for code in codes if any(map(random_kind, code.variables.values())))
         self.noise_streams = {code.runner.name: stream for stream, code in enumerate(noisy)}
         self.spike_trains: list[SpikeTrain] = []
+        self.delays: dict[str, Delays] = {}
         self.monitors: dict[str, dict[str, Expr]] = {}
 
     def operations(self, code: RunnerCode) -> list[Operation]:
@@ -181,7 +183,9 @@ class Translator:
             event=queue.event,
         )
         probes = delay_probes(operation, queue, pathway.synapses.name)
-        return [*queue.before, *probes, operation, *queue.after]
+        if queue.delays is not None:
+            self.delays[pathway.name] = queue.delays
+        return [*queue.before, *probes, operation]
 
     def _sum(self, code: RunnerCode) -> list[Operation]:
         runner = code.runner

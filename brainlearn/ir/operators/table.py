@@ -75,6 +75,8 @@ OPERATORS: dict[str, Operator] = {
     "neg": Operator(Typing.NUMBER, torch.neg, "-{0}", ("-g",)),
     "floordiv": Operator(Typing.NUMBER, forms.floor_divide, "floor_divide({0}, {1})"),
     "mod": Operator(Typing.NUMBER, forms.modulo, "modulo({0}, {1})", ("g", "-g*(a // b)")),
+    # The remainder of a number below twice the divisor, without a division.
+    "wrap": Operator(Typing.INTEGER, torch.remainder, "wrap({0}, {1})"),
     "pow": Operator(
         Typing.FLOAT,
         forms.steep(torch.pow),

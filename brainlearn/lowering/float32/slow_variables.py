@@ -65,10 +65,10 @@ def slow_variables(program: Program, bounds: Bounds, constants: Constants) -> fr
 
 
 def _accumulates_rounding(store: Store) -> bool:
-    """A monitor's counts are whole numbers, which float32 adds exactly."""
+    """A monitor's counts are whole numbers, which float32 adds exactly, and rings hold zeros."""
     array = store.array
     real_state = array.role is Role.STATE and array.dtype is DType.REAL
-    return real_state and array.name.kind is not Kind.COUNT
+    return real_state and array.name.kind not in (Kind.COUNT, Kind.QUEUE)
 
 
 def _step_of(operation: Operation, program: Program) -> float:

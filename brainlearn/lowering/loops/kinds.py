@@ -2,15 +2,32 @@
 
 from dataclasses import dataclass
 
-from brainlearn.ir import Action, Array, Expr, Footprint, Role, Store, loads
+from brainlearn.ir import ROW, Action, Array, Expr, Footprint, Role, Store, Varies, loads, offset_of
+
+
+def is_distinct(index: Expr) -> bool:
+    """Whether no two elements have the same index, in whichever rows they are."""
+    if index.op == "load" and (definition := index.array.definition) is not None:
+        return definition.op == "sort_order" and is_distinct(index.index)
+    offset = offset_of(index)
+    return offset is not None and Varies.ROW not in offset.varies
+
+
+@dataclass(frozen=True)
+class Log:
+    """Each row that runs has a block of these ``arrays``. The tape's ``mark`` finds the first."""
+
+    mark: Array
+    arrays: tuple[Array, ...]
+    longest_row: int
 
 
 @dataclass(frozen=True)
 class Loop:
     """Run ``stores`` for each ROW up to ``rows`` and, within it, each ELEMENT up to ``columns``.
 
-    With an ``event``, a load at a constant offset from ROW, only the triggered rows run. With
-    ``starts``, ELEMENT runs from ``starts[ROW]`` to ``starts[ROW + 1]`` instead.
+    With an ``event``, a load at an offset from ROW, only the triggered rows run. With ``starts``,
+    ELEMENT runs from ``starts[list_of_row]`` to the next start instead.
     """
 
     action: Action
@@ -20,17 +37,21 @@ class Loop:
     rows: int = 1
     event: Expr | None = None
     starts: Array | None = None
+    list_of_row: Expr = ROW
+    lists: int = 1  # about how many are not empty
+    log: Log | None = None
 
     @property
     def serial(self) -> bool:
         """Whether the elements of a row must run one after another."""
-        return any(store.may_overwrite_another for store in self.stores)
+        return any(s.may_overwrite_another and not is_distinct(s.index) for s in self.stores)
 
     @property
     def arrays(self) -> list[Array]:
         roots = [part for store in self.stores for part in (store.target, store.value)]
         roots += [self.when, *([self.event] if self.event else [])]
-        return [load.array for load in loads(roots)] + ([self.starts] if self.starts else [])
+        others = self.starts, self.log and self.log.mark
+        return [*(load.array for load in loads(roots)), *filter(None, others)]
 
     @property
     def footprint(self) -> Footprint[Array]:

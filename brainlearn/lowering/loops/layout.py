@@ -15,7 +15,9 @@ from brainlearn.ir import (
     Store,
     apply,
     derived,
+    extent_of,
     offset_of,
+    place_and_shift,
     substitute,
 )
 from brainlearn.lowering.loops.kinds import Loop, LoopOrProduct
@@ -25,16 +27,21 @@ from brainlearn.lowering.wiring import Wiring
 
 
 class Layout:
-    """Lays out the operations of one plan, those of the forward pass first."""
+    """Lays out the operations of one plan, those of the forward pass first.
 
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring, self._products = wiring, Products(wiring)
+    ``by_source`` keeps a source's synapses together whatever their delays, which suits a cache.
+    """
+
+    def __init__(self, wiring: Wiring, by_source: bool) -> None:
+        self._wiring, self._products, self._by_source = wiring, Products(wiring), by_source
         self._listed: set[Array] = set()  # the parts of the tape that are in a list's order
 
     def __call__(self, operations: Iterable[Operation]) -> tuple[LoopOrProduct, ...]:
         return tuple(loop for operation in operations for loop in self._loops(operation))
 
     def _loops(self, operation: Operation) -> list[LoopOrProduct]:
+        if not operation.stores:
+            return []
         operation = _replaced(operation, self._wiring.uniform(operation))
         loops: list[LoopOrProduct] = []
         if operation.event is None and not operation.serial:
@@ -60,36 +67,40 @@ class Layout:
         return self._lists(operation, event)
 
     def _lists(self, operation: Operation, event: Expr) -> Loop:
-        size, sources = operation.size, len(event.array)
-        known = self._wiring.values(event.index, size)
-        if known is None or bool((known.diff() < 0).any()):
-            stores = self._sorted_stores(operation, event, steady=known is not None)
+        (place, shift), (steps, sources) = place_and_shift(event), extent_of(event)
+        size, rows, list_of_row = operation.size, steps * sources, ROW
+        if steps > 1 and self._by_source:
+            list_of_row = apply("mod", ROW, sources) * steps + apply("floordiv", ROW, sources)
+        (key,) = substitute([list_of_row], {ROW: place})
+        known = self._wiring.values(place, size)
+        if known is None or key is not place or bool((known.diff() < 0).any()):
+            stores = self._sorted_stores(operation, place, key, steady=known is not None)
         else:
-            stores = _replaced(operation, {event.index: ROW}).stores
-        starts = derived(
-            Name(operation.owner, "starts", Kind.COEFFICIENT),
-            apply("run_starts", event.index, sources),
-            size,
-            sources + 1,
-        )
-        by_row = event.array.at(ROW)
-        return Loop(operation.action, operation.when, stores, size, sources, by_row, starts)
+            stores = _replaced(operation, {place: ROW}).stores
+        name = Name(operation.owner, "starts", Kind.COEFFICIENT)
+        starts = derived(name, apply("run_starts", key, rows), size, rows + 1)
+        by_row = event.array.at(ROW + shift)
+        lists = rows if known is None else int(known.max() - known.min()) + 1
+        action, when = operation.action, operation.when
+        return Loop(action, when, stores, size, rows, by_row, starts, list_of_row, lists)
 
-    def _sorted_stores(self, operation: Operation, event: Expr, steady: bool) -> tuple[Store, ...]:
-        """The stores with ELEMENT counting in order of source, as the lists do."""
+    def _sorted_stores(
+        self, operation: Operation, place: Expr, key: Expr, steady: bool
+    ) -> tuple[Store, ...]:
+        """The stores with ELEMENT counting in the order of the lists."""
         order = derived(
             Name(operation.owner, "order", Kind.COEFFICIENT),
-            apply("sort_order", event.index),
+            apply("sort_order", key),
             operation.size,
         ).at(ELEMENT)
         # Only this pathway's own lists read these back, so an event's values can lie together.
         self._listed.update(s.array for s in operation.stores if s.array.role is Role.TAPE)
-        moves = {event.index: ROW, ELEMENT: order}
+        moves = {place: ROW, ELEMENT: order}
         for load in operation.reads:
             array = load.array
             if array in self._listed:
                 moves[load] = load
-            elif steady and self._wiring.is_steady(array) and load.index is ELEMENT:
+            elif steady and array.role is Role.SHARED and load.index is ELEMENT:
                 in_order = derived(
                     array.name.for_its(Kind.COEFFICIENT, "sorted"), array.at(order), operation.size
                 )

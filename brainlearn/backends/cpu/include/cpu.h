@@ -18,10 +18,12 @@ struct FlushToZero {
 #endif
 };
 
+INLINE void fetch_soon(const void* place) { __builtin_prefetch(place, 0, 2); }
+
 // Ask for the same place in the tape's next row.
 template <class At> INLINE void fetch_ahead(const At& at, const void* place) {
     const Long row = (at.end_trial - at.first_trial) * Long(sizeof *at.tape_row);
-    __builtin_prefetch((const void*)(Long(place) + (BACKWARD ? -row : row)), 0, 2);
+    fetch_soon((const void*)(Long(place) + (BACKWARD ? -row : row)));
 }
 
 // Every thread runs this. A share of the trials is the same whichever thread takes it.
@@ -30,21 +32,65 @@ template <class Function> INLINE void take_shares(Long& ticket, Long shares, Lon
         function(share, total * share / shares, total * (share + 1) / shares);
 }
 
-template <class At, void begin(const At&), void tick(const At&), void end(const At&)>
+extern "C" int sched_yield();
+
+// A thread's view of its trials. The `members` of a team share one trial, and each has its own totals.
+template <class State, class Tape> struct Thread : Place<State, Tape> {
+    int member, members;
+    Long* arrivals;  // a count for each member, a cache line apart
+
+    // Where this member's share of some elements starts, or with 1 ends: on a word of flags.
+    INLINE int edge(int count, int side) const {
+        const int place = Long((count + 63) / 64) * (member + side) / members * 64;
+        return place < count ? place : count;
+    }
+    INLINE void meet() const {
+        const Long round = arrivals[8 * member] + 1;
+        __atomic_store_n(&arrivals[8 * member], round, __ATOMIC_RELEASE);
+        for (int other = 0; other < members; ++other)
+            for (int spins = 0; __atomic_load_n(&arrivals[8 * other], __ATOMIC_ACQUIRE) < round;)
+                if (++spins > 20000) sched_yield();  // the other has lost its core
+    }
+    INLINE Long& log_used(int trial) const { return *(Long*)(this->job.log + trial * this->job.log_stride); }
+    INLINE Log log(int trial, Long used) const { return {(char*)&log_used(trial) + 64, this->job.log_capacity, used}; }
+};
+
+// Adds only to the places of one member. A branch here would be mispredicted half the time.
+struct AddToOwn {
+    const unsigned first, count;
+    double scrap[16];
+
+    template <class T> INLINE void operator()(T* array, int index, T value) {
+        T* place = array + index;
+        T* other = (T*)(scrap + (index & 15));
+        asm("" : "+r"(place), "+r"(other));
+        *(unsigned(index) - first < count ? place : other) += value;
+    }
+};
+
+template <class At, void begin(const At&), void tick(const At&), void end(const At&), bool TEAM>
 INLINE void work(void* address) {
     Job& job = *(Job*)address;
     FlushToZero flush;
-    take_shares(job.ticket, job.workers, job.trials, [&](int worker, int first, int last) {
-        for (; first < last; first += job.tile) {
-            At at{job, worker, first, first + job.tile < last ? int(first + job.tile) : last};
-            if (job.begins) begin(at);
-            for (Long done = 0; done < job.end_tick - job.first_tick; ++done) {
-                at.move_to(BACKWARD ? job.end_tick - 1 - done : job.first_tick + done);
-                tick(at);
-            }
-            if (job.ends) end(at);
+    const auto run = [&](At at) {
+        if (job.begins && !at.member) begin(at);
+        if (TEAM) at.meet();
+        for (Long done = 0; done < job.end_tick - job.first_tick; ++done) {
+            at.move_to(BACKWARD ? job.end_tick - 1 - done : job.first_tick + done);
+            tick(at);
         }
-    });
+        if (TEAM) at.meet();
+        if (job.ends && !at.member) end(at);
+    };
+    if constexpr (TEAM) {
+        const int worker = __atomic_fetch_add(&job.ticket, 1, __ATOMIC_RELAXED), members = job.members, trial = worker / members;
+        run(At{{job, worker, trial, trial + 1}, worker % members, members, (Long*)job.barriers + 8 * trial * members});
+    } else {
+        take_shares(job.ticket, job.workers, job.trials, [&](int worker, int first, int last) {
+            for (; first < last; first += job.tile)
+                run(At{{job, worker, first, first + job.tile < last ? int(first + job.tile) : last}, 0, 1});
+        });
+    }
 }
 
 }  // namespace brainlearn

@@ -33,6 +33,13 @@ MASKED(double, 8, loadupd512_mask, storeupd512_mask)
 MASKED(float, 8, maskloadps256, maskstoreps256, 0, 1, 2, 3, 4, 5, 6, 7)
 MASKED(double, 4, maskloadpd256, maskstorepd256, 0, 1, 2, 3)
 #endif
+#ifdef __AVX2__
+template <class Part> INLINE void load_part(const int* from, Part& part, int lanes) {
+    Native<float, REGISTER_BYTES / 4>::type whole;
+    load_part((const float*)from, whole, lanes);
+    __builtin_memcpy(&part, &whole, sizeof part);
+}
+#endif
 template <class T, class Part> INLINE void load_part(const T* from, Part& part, int lanes) {
     part = Part{};
     __builtin_memcpy(&part, from, lanes * sizeof(T));
@@ -63,11 +70,26 @@ template <class T> INLINE void store(T* array, int index, Vec<T> value, int lane
 template <class T> INLINE void add(T* array, int index, Vec<T> value, int lanes) {
     store(array, index, load(array, index, lanes) + value, lanes);
 }
+// Built in registers, which beats the processor's own gather. Idle lanes read the first value.
+template <class Part, class T, int... lane> INLINE Part gathered(const T* array, const int* index) {
+    constexpr int half = sizeof...(lane);
+    if constexpr (sizeof(Part) == half * sizeof(T)) return Part{array[index[lane]]...};
+    else return Part{array[index[lane]]..., array[index[half + lane]]...};
+}
 template <class T> INLINE Vec<T> gather(const T* array, Vec<int> index, int lanes) {
-    return by_lane<T>([&](int lane) { return array[index[lane]]; }, lanes);
+    alignas(REGISTER_BYTES) int places[LANES];
+    index = first_lanes(index, lanes);
+    __builtin_memcpy(places, &index, sizeof index);
+    asm("" : "+m"(places));  // or each lane would be shuffled out of its register
+    Vec<T> result;
+    EACH_PART(T) result.part[p] = gathered<typename Vec<T>::Part, T, HALF_THE_LANES>(array, places + p * LANES / 2);
+    return result;
 }
 template <class T> INLINE void scatter_add(T* array, Vec<int> index, Vec<T> value, int lanes) {
     for (int lane = 0; lane < lanes; ++lane) array[index[lane]] += value[lane];
+}
+template <class T> INLINE void scatter_store(T* array, Vec<int> index, Vec<T> value, int lanes) {
+    for (int lane = 0; lane < lanes; ++lane) array[index[lane]] = value[lane];
 }
 
 INLINE bool load(const Flags* flags, int index) { return ((const unsigned char*)flags)[index >> 3] >> (index & 7) & 1; }
@@ -106,6 +128,9 @@ INLINE Mask gather(const Flags* flags, Vec<int> index, int lanes) {
     for (int lane = 0; lane < lanes; ++lane) bits |= unsigned(load(flags, index[lane])) << lane;
     return mask_of(bits);
 }
+INLINE void scatter_store(Flags* flags, Vec<int> index, Mask value, int lanes) {
+    for (int lane = 0; lane < lanes; ++lane) store(flags, index[lane], bool(bits_of(value) >> lane & 1));
+}
 
 template <class To, class From> SEPARATE void copy(To* target, int first, const From* source, int from, int count) {
     for (int element = 0; element < count; ++element) {
@@ -128,26 +153,79 @@ INLINE void copy(Flags* target, int first, const Flags* source, int from, int co
     }
 }
 
-// The set flags among `count` from `first` on, in order, counted from `first`.
-template <int first, int count> class Events {
-    static constexpr int FIRST_WORD = first / 64, LAST_WORD = (first + count - 1) / 64;
-    const Flags* flags;
-    int word = FIRST_WORD;
-    Word bits;
+// The set flags from `first + from` up to `first + to`, in order, counted from `first`.
+// Few are set, so it first finds which of 64 pieces have any, without a branch for each.
+class Events {
+    const int* const pieces;  // of 32 flags
+    const int first, low, high, end_piece;
+    int block, piece = 0;
+    Word occupied = 0;
+    unsigned bits = 0;
 
-    INLINE Word read() const { return flags[word].bits & (word == LAST_WORD ? ~0ull >> (63 - (first + count - 1) % 64) : ~0ull); }
+    INLINE void look_at_block() {
+        for (int k = 0; k < 64 && block + k < end_piece; k += LANES) {
+            const int left = end_piece - block - k;
+            occupied |= Word(bits_of(load(pieces, block + k, left < LANES ? left : LANES) != splat(0))) << k;
+        }
+    }
 
 public:
-    INLINE explicit Events(const Flags* flags) : flags(flags) { bits = read() & ~0ull << first % 64; }
+    INLINE Events(const Flags* flags, int first, int from, int to)
+        : pieces((const int*)flags), first(first), low(first + from), high(first + to), end_piece(from < to ? (high + 31) >> 5 : 0), block((low >> 5) - 64) {}
+
     INLINE bool next(int& row) {
         while (!bits) {
-            if (word == LAST_WORD) return false;
-            ++word;
-            bits = read();
+            while (!occupied) {
+                if ((block += 64) >= end_piece) return false;
+                look_at_block();
+            }
+            piece = block + __builtin_ctzll(occupied);
+            occupied &= occupied - 1;
+            __builtin_memcpy(&bits, pieces + piece, sizeof bits);
+            bits &= (piece == low >> 5 ? ~0u << (low & 31) : ~0u) & (piece == high >> 5 ? ~(~0u << (high & 31)) : ~0u);
         }
-        row = word * 64 + __builtin_ctzll(bits) - first;
+        row = piece * 32 + __builtin_ctz(bits) - first;
         bits &= bits - 1;
         return true;
+    }
+};
+
+// The synapses of some events, in order, as one list. Short rows would each cost a mispredicted
+// branch, behind which their reads from memory could not overlap.
+struct Synapses {
+    static constexpr int ROOM = 256, AT_ONCE = 16;
+    int rows[ROOM + AT_ONCE], elements[ROOM + AT_ONCE];
+    int row = 0, first = 0, end = 0;
+
+    // Gives how many there are now. `bounds` sets a row's first element and its end.
+    template <class Bounds> INLINE int refill(Events& events, Bounds bounds) {
+        int count = 0;
+        while (count < ROOM) {
+            if (first >= end) {
+                if (!events.next(row)) break;
+                bounds(row, first, end);
+            }
+            _Pragma("omp simd") for (int k = 0; k < AT_ONCE; ++k) rows[count + k] = row, elements[count + k] = first + k;
+            count += end - first < AT_ONCE ? end - first : AT_ONCE;
+            first += AT_ONCE;
+        }
+        return count;
+    }
+};
+
+// Hands out a block for each row that runs. Past its capacity it only counts, and writes over its start.
+struct Log {
+    char* const start;
+    const Long capacity;
+    Long used;
+    char* next;
+
+    INLINE void open_row() { next = start + (used <= capacity ? used : 0); }
+    template <class T> INLINE T* take(int count) {
+        const Long bytes = same_type<T, Flags> ? (count + 63) / 64 * 8 : (count * sizeof(T) + 7) / 8 * 8;
+        used += bytes;
+        next += bytes;
+        return (T*)(next - bytes);
     }
 };
 

@@ -112,13 +112,13 @@ INLINE void work(const Job& job) {
         settle();
     }
     add_sums(at);
-    if (job.ends) {
-        end(at);
-    } else if (At::SHARED_STATE) {
+    if (At::SHARED_STATE) {
 #pragma unroll 1
         for (int piece = threadIdx.x; piece < sizeof(at.state(trial)) / sizeof(Piece); piece += WARPS * WARP)
             ((Piece*)at.global_state())[piece] = ((Piece*)&at.state(trial))[piece];
+        __syncthreads();
     }
+    if (job.ends) end(at);
 }
 
 }  // namespace brainlearn

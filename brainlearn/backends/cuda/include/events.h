@@ -39,14 +39,14 @@ template <int words, int warps> INLINE void copy_words(Flags* target, int first,
 template <int size> struct EventList {
     int count, rows[size];
 
-    template <int first> INLINE void fill(const Flags* flags) {
-        constexpr int LAST_WORD = (first + size - 1) / WARP;
+    INLINE void fill(const Flags* flags, const int first) {
+        const int last_word = (first + size - 1) / WARP;
         int found = 0;
-        for (int base = first / WARP; base <= LAST_WORD; base += WARP) {
+        for (int base = first / WARP; base <= last_word; base += WARP) {
             const int word = base + lane();
-            unsigned bits = word <= LAST_WORD ? words_of(flags)[word] : 0;
+            unsigned bits = word <= last_word ? words_of(flags)[word] : 0;
             if (word == first / WARP) bits &= ~lanes_below(first % WARP);
-            if (word == LAST_WORD) bits &= lanes_below((first + size - 1) % WARP + 1);
+            if (word == last_word) bits &= lanes_below((first + size - 1) % WARP + 1);
             if (!__ballot_sync(ALL_LANES, bits)) continue;
             const int total = running_total(__popc(bits));
 #pragma unroll 1

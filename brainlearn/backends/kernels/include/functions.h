@@ -5,6 +5,7 @@
 namespace brainlearn {
 
 template <class T> INLINE T clip(T a, T low, T high) { return select(a < low, low, select(a > high, high, a)); }
+template <class T> INLINE T wrap(T a, T size) { return select(a < size, a, a - size); }
 template <class T> INLINE T sign(T a) { return select(a > T(0), T(1), select(a < T(0), T(-1), T(0))); }
 template <class T> INLINE T finite_or_zero(T a) { return select(abs(a) < T(INFINITE), a, T(0)); }
 template <class T> INLINE T exprel(T a) { return select(a == T(0), T(1), expm1(a) / a); }
