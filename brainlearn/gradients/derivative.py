@@ -20,6 +20,7 @@ from brainlearn.ir import (
     walk,
 )
 
+_NO_EVENT = convert(FALSE, DType.EVENT)
 _KEEP_INFINITIES = {"where", "gate", "convert", "neg", "mul", "add"}
 
 
@@ -81,6 +82,8 @@ def values_only(roots: list[Expr]) -> list[Expr]:
     def rule(node: Expr) -> Expr:
         if node.op == "fire":
             return convert(node.args[0], DType.EVENT)
+        if node.op == "add" and node.args[1] is _NO_EVENT and node.args[0].dtype is node.dtype:
+            return node.args[0]
         return node.args[0] if node.op == "detached" else node
 
     return transform(roots, rule)

@@ -37,6 +37,7 @@ from brainlearn.ir import (
     apply,
     convert,
     loads,
+    substitute,
 )
 
 _STARTED = Array(Name("", "started", Kind.WITHOUT_UPSTROKE), 1, DType.BOOL, Role.STATE)
@@ -130,15 +131,29 @@ class _Bypass:
     def _copied(self, store: Store, operation: Operation) -> Expr:
         if not self._reads_loop(store.value):
             return store.value
+        voltages = [each.target for each in operation.stores if each.array in self._voltages]
+        if store.array not in self._voltages:
+            return self._through_copies(store.value, voltages)
         slopes = _slopes(store.value)
-        for voltage in (each.target for each in operation.stores if each.array in self._voltages):
-            if voltage is store.target and voltage in slopes:
+        for voltage in (each for each in voltages if each in slopes):
+            if voltage is store.target:
                 slopes[voltage] = apply("clip", slopes[voltage], -1, 1)
-            elif voltage in slopes and influenced([slopes[voltage]], self._copies):
-                del slopes[voltage]  # a gate that the voltage opens
+            elif influenced([slopes[voltage]], self._copies):
+                del slopes[voltage]
         if operation.action is Action.RESET and store.array in self._set_back:
             slopes = {load: each for load, each in slopes.items() if load.dtype is not DType.EVENT}
         return self._zero_with(slopes)
+
+    def _through_copies(self, value: Expr, voltages: list[Expr]) -> Expr:
+        """All gates share one such graph, so that going backward they cost one pass together."""
+        slopes = backpropagate([(value, ONE)], self._voltages)
+        opening = {v for v in voltages if v in slopes and influenced([slopes[v]], self._copies)}
+        moved = {}
+        for load in (each for each in loads([value]) if each.array in self._copies):
+            copy = self._copies[load.array].at(load.index)
+            still = apply("detached", load)
+            moved[load] = still if load in opening else still + zero_with_slope(1, copy)
+        return convert(zero_with_slope(1, substitute([value], moved)[0]), DType.REAL)
 
     def _from_synapses(self, store: Store, operation: Operation) -> Expr:
         slopes = _slopes(store.value)

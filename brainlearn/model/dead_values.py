@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 
-from brainlearn.gradients import varied_arrays
+from brainlearn.gradients import influenced
 from brainlearn.ir import Program, Role, arrays_of
 from brainlearn.model.trainable import TrainedValue
 
@@ -12,14 +12,14 @@ SEARCH_INSTEAD = "Fit it with bl.search, which needs no gradient."
 
 def warn_of_dead_values(program: Program, trained: Iterable[TrainedValue]) -> None:
     arrays = {array.name: array for array in arrays_of(program.operations)}
+    stores = (store for operation in program.operations for store in operation.stores)
+    values = [store.value for store in stores if store.array.dtype.differentiable]
     for value in trained:
         if not any(each.requires_grad for each in value.parameters()):
             continue
         own = {arrays[name] for name in value.selection.arrays if name in arrays}
-        if any(
-            each.role in (Role.STATE, Role.SERIES)
-            for each in varied_arrays(program.operations, own)
-        ):
+        is_initial = any(array.role is Role.STATE for array in own)
+        if is_initial or not influenced(values, own).keys().isdisjoint(values):
             continue
         cause = (
             "it acts only through comparisons and whole numbers of steps, as a refractory period "

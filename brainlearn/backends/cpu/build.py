@@ -64,6 +64,12 @@ def toolchain(command: tuple[str, ...]) -> str:
     return "\n".join([*command, macros, *headers])
 
 
+def flags_for_large_loops() -> tuple[str, ...]:
+    """Leave out the passes that cost most and gain least, as GCC's searches for aliases do."""
+    gccs = "-fno-tree-dse", "-fno-dse", "-fno-tree-pta", "-fstack-reuse=none"
+    return "-DLARGE", "-O1", *gccs * ("__clang_major__" not in toolchain(compiler_command()))
+
+
 def library(source: str, *flags: str) -> ctypes.CDLL:
     def build() -> bytes:
         # As -iquote, so that these headers never stand in for the system's.

@@ -26,7 +26,7 @@ from brainlearn.lowering import (
 
 _EACH_TRIAL = "for (int trial = at.first_trial; trial < at.end_trial; ++trial)"
 _SHORTEST_VECTOR_LIST, _BEYOND_CACHE = 12, 2**17
-_MOST_PLAIN_NODES = 12  # in a loop that does little but move values to scattered places
+_MOST_PLAIN_NODES = 12  # in a loop that does little but move values
 
 
 def cpp_source(kernel: Kernel, names: Names, team: bool = False) -> str:
@@ -65,9 +65,12 @@ def _suits_vectors(loop: Loop) -> bool:
         return False
     if loop.starts is None:
         return True
-    plain = len(walk(store.value for store in loop.stores)) <= _MOST_PLAIN_NODES
     scatters = any(Varies.ELEMENT in s.index.varies and not offset_of(s.index) for s in loop.stores)
-    return not _has_short_lists(loop) and not (plain and scatters)
+    return not _has_short_lists(loop) and not (_is_plain(loop) and scatters)
+
+
+def _is_plain(loop: Loop) -> bool:
+    return len(walk(store.value for store in loop.stores)) <= _MOST_PLAIN_NODES
 
 
 def _has_short_lists(loop: Loop) -> bool:
@@ -116,7 +119,10 @@ def _loop(loop: Loop, names: Names, split: Split) -> list[str]:
         left = f"{end} - element < LANES ? {end} - element : LANES"
         lanes = left if loop.starts else f"lanes_from<{loop.columns}>(element)"
         lines.insert(0, f"const int lanes = {lanes};")
-    lines = level(Level.ROW, braced(f"for (int element = {first}; element < {end}; {step})", lines))
+    lines = braced(f"for (int element = {first}; element < {end}; {step})", lines)
+    # The loop's own upkeep would outweigh one product or one sum.
+    unrolled = vectorised and loop.rows > 1 and not loop.starts and _is_plain(loop)
+    lines = level(Level.ROW, [*["#pragma GCC unroll 4"] * unrolled, *lines])
     if loop.event is not None:
         lines = [_events(loop, body, rows), *braced("for (int row; events.next(row);)", lines)]
     elif loop.rows > 1:

@@ -13,13 +13,20 @@ from torch import Tensor
 
 from brainlearn import host
 from brainlearn.backends.call import not_spikes
-from brainlearn.backends.cpu.build import compiler_command, library, toolchain
+from brainlearn.backends.cpu.build import (
+    compiler_command,
+    flags_for_large_loops,
+    library,
+    toolchain,
+)
 from brainlearn.backends.cpu.source import cpp_source
 from brainlearn.backends.kernels import Job, Launch, Names, flag_words
 from brainlearn.lowering import Kernel
 
 _FIRST_CACHE_BYTES = 32 * 1024
 _LARGEST_TILE = 16
+# In lines. The compiler's time grows faster than a loop's length.
+_LARGE_LOOP = 1000
 # With less to do in a tick, a thread would spend more time at barriers than it saves.
 WORK_PER_MEMBER = 40_000
 
@@ -69,6 +76,10 @@ def _threads_for_teams() -> int:
     return 1 if runtime.omp_get_dynamic() else min(threads, runtime.omp_get_thread_limit())
 
 
+def _longest_function(source: str) -> int:
+    return max(function.count("\n") for function in source.split("\n\n"))
+
+
 def _packer(real: str) -> ctypes.CDLL:
     head = f"typedef {real} real;\nconstexpr int ARGUMENTS = 0;\nconstexpr bool BACKWARD = false;"
     return library(f'{head}\n#include "pack.h"\n')
@@ -84,7 +95,9 @@ class Cpu:
     def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
         def build(kernel: Kernel, names: Names, team: bool) -> Launch:
             contraction = f"-ffp-contract={'off' if names.in_order else 'fast'}"
-            return partial(_launch, library(cpp_source(kernel, names, team), contraction).run)
+            source = cpp_source(kernel, names, team)
+            large = flags_for_large_loops() if _longest_function(source) > _LARGE_LOOP else ()
+            return partial(_launch, library(source, contraction, *large).run)
 
         with ThreadPoolExecutor(host.usable_cores()) as pool:
             return list(pool.map(build, *zip(*kernels, strict=True), teams))

@@ -280,11 +280,13 @@ class Body:
         index = self.value(store.index, DType.INT)
         level = max(self._levels[store.index], _pointer_level(array))
         name = f"sum{self._loop.stores.index(store)}_{sum(map(len, self.closing.values()))}"
-        self.opening[level].append(f"auto {name} = splat({_literal(0, dtype)});")
-        self.closing[level].append(
-            f"add({pointer}, {index}, to<{C_TYPES[array.dtype]}>(sum({name})));"
+        self.opening[level].append(
+            f"Sum<{C_TYPES[dtype]}, {4 if level is Level.ROW else 1}> {name};"
         )
-        return f"{name} = {name} + first_lanes({value}, lanes);"
+        self.closing[level].append(
+            f"add({pointer}, {index}, to<{C_TYPES[array.dtype]}>({name}.total()));"
+        )
+        return f"{name}.add(first_lanes({value}, lanes));"
 
 
 def _pointer_level(array: Array) -> Level:

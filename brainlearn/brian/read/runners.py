@@ -31,7 +31,7 @@ from brian2.groups.group import Group
 from brian2.parsing.expressions import parse_expression_dimensions
 from brian2.units.fundamentalunits import Quantity, fail_for_dimension_mismatch
 
-from brainlearn.brian.rewrite import restated, step_functions
+from brainlearn.brian.rewrite import abstract_code, restated, step_functions
 from brainlearn.errors import UnsupportedError
 
 _MAGIC = "In a script with no Network, pass Network(collect()), or magic_network once it has run."
@@ -183,15 +183,6 @@ def _refuse_opaque(obj: BrianObject) -> None:
             )
 
 
-def abstract_code(runner: CodeRunner, namespace: Mapping[str, Any]) -> str:
-    saved = runner.abstract_code, runner.user_code
-    try:
-        runner.update_abstract_code(run_namespace=namespace)
-        return runner.abstract_code
-    finally:
-        runner.abstract_code, runner.user_code = saved
-
-
 def written_statements(code: RunnerCode, namespace: Mapping[str, Any]) -> list[Statement]:
     """The statements that Brian2 itself runs. A runner's own may have been restated."""
     text = abstract_code(code.runner, namespace)
@@ -200,7 +191,7 @@ def written_statements(code: RunnerCode, namespace: Mapping[str, Any]) -> list[S
 
 
 def _read(runner: CodeRunner, namespace: Mapping[str, Any]) -> RunnerCode:
-    text = restated(runner, written := abstract_code(runner, namespace), namespace)
+    written, text = restated(runner, namespace)
     group, own = runner.group, getattr(runner, "variables", None)
     added = {**(own or {}), **step_functions(text)}
     scope = {**group.variables, **added}

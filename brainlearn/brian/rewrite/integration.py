@@ -11,10 +11,10 @@ from typing import Any
 
 import networkx
 import sympy
-from brian2 import CodeRunner, Equations, Expression
+from brian2 import CodeRunner, Equations, Expression, Group
 from brian2.core.functions import DEFAULT_FUNCTIONS
 from brian2.core.namespace import DEFAULT_UNITS
-from brian2.core.variables import Variable
+from brian2.core.variables import Subexpression, Variable
 from brian2.equations.equations import DIFFERENTIAL_EQUATION, SingleEquation
 from brian2.parsing.sympytools import str_to_sympy, sympy_to_str
 from brian2.stateupdaters.base import StateUpdateMethod, UnsupportedEquationsException
@@ -24,6 +24,7 @@ from brian2.utils.stringtools import get_identifiers, word_substitute
 
 from brainlearn.brian.rewrite.divided_differences import ExpDifference
 from brainlearn.brian.rewrite.quotients import inlined, without_poles
+from brainlearn.brian.rewrite.stages import has_plain_stages, staged
 
 _DIFFERENCE = "_exp_difference_"
 # Sympy takes exprel(x + 4.0) apart into the very quotient that it stands for, unless it is renamed.
@@ -36,8 +37,61 @@ def step_functions(code: str) -> dict[str, ExpDifference]:
     return {name: ExpDifference(int(name.removeprefix(_DIFFERENCE))) for name in names}
 
 
-def restated(runner: CodeRunner, code: str, namespace: Mapping[str, Any]) -> str:
-    """A runner's abstract ``code``, with its integration step restated if it has one."""
+def abstract_code(runner: CodeRunner, namespace: Mapping[str, Any], step: str | None = None) -> str:
+    """Brian2's code for a runner, which is left as it was. ``step`` stands in for its method's."""
+    names = "abstract_code", "user_code", *["method_choice"] * (step is not None)
+    saved = {name: getattr(runner, name) for name in names}
+    try:
+        if step is not None:
+            runner.method_choice = lambda *args, **options: step
+        runner.update_abstract_code(run_namespace=namespace)
+        return runner.abstract_code
+    finally:
+        for name, value in saved.items():
+            setattr(runner, name, value)
+
+
+def restated(runner: CodeRunner, namespace: Mapping[str, Any]) -> tuple[str, str]:
+    """A runner's abstract code as it is written, and with its integration step restated."""
+    if steps := _in_stages(runner, namespace):
+        written = abstract_code(runner, namespace, steps[0])
+        return written, written.removesuffix(steps[0]) + steps[1]
+    written = abstract_code(runner, namespace)
+    return written, _restated(runner, written, namespace)
+
+
+def _variables_of(group: Group, namespace: Mapping[str, Any]) -> dict[str, Variable]:
+    names = group.equations.names | group.equations.identifiers | {"dt"}
+    return group.resolve_all(names, namespace, user_identifiers=set())
+
+
+def _in_stages(runner: CodeRunner, namespace: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Both forms of a Runge-Kutta step that must be restated, and so need not round as Brian2's."""
+    method = getattr(runner, "method_choice", None)
+    method = (
+        StateUpdateMethod.stateupdaters.get(method.lower()) if isinstance(method, str) else method
+    )
+    if (
+        not has_plain_stages(method)
+        or runner.method_options
+        or runner.group.equations.is_stochastic
+    ):
+        return None
+    equations, variables = runner.group.equations, _variables_of(runner.group, namespace)
+    names = sorted(equations.diff_eq_names)
+    written = {name: inlined(equations[name].expr.code, variables) for name in names}
+    if any(
+        isinstance(variables.get(name), Subexpression)
+        for name in get_identifiers(" ".join(written.values()))
+    ):
+        return None
+    safe = {name: without_poles(text, variables) for name, text in written.items()}
+    if "exprel" not in get_identifiers(" ".join(safe.values())):
+        return None
+    return staged(method, written), staged(method, safe)
+
+
+def _restated(runner: CodeRunner, code: str, namespace: Mapping[str, Any]) -> str:
     group = runner.group
     if runner.template == "synapses" and group.event_driven is not None:
         theirs = linear(group.event_driven, group.variables)
@@ -47,9 +101,7 @@ def restated(runner: CodeRunner, code: str, namespace: Mapping[str, Any]) -> str
         return ours + code.removeprefix(theirs)
     if not hasattr(runner, "method_options") or not group.equations.diff_eq_names:
         return code
-    equations = group.equations
-    names = equations.names | equations.identifiers | {"dt"}
-    variables = group.resolve_all(names, namespace, user_identifiers=set())
+    equations, variables = group.equations, _variables_of(group, namespace)
     method, options, theirs = _chosen_method(runner, variables)
     if isinstance(method, ExponentialEulerStateUpdater):
         ours = _exponential_euler(theirs, equations, variables)

@@ -3,6 +3,12 @@
 
 #define INLINE inline __attribute__((always_inline))
 #define SEPARATE __attribute__((noinline))
+// Hundreds of these, written out in one loop, would take the compiler minutes.
+#ifdef LARGE
+#define COSTLY SEPARATE
+#else
+#define COSTLY INLINE
+#endif
 
 #include "elementary.h"
 #include "products.h"

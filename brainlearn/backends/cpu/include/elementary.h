@@ -44,9 +44,9 @@ template <int mode, class Part> INLINE Part rounded(Part a) {
     return a;
 }
 #endif
-template <class T> INLINE Vec<T> floor(Vec<T> a) { EACH_PART(T) a.part[p] = rounded<9>(a.part[p]); return a; }
-template <class T> INLINE Vec<T> ceil(Vec<T> a) { EACH_PART(T) a.part[p] = rounded<10>(a.part[p]); return a; }
-template <class T> INLINE Vec<T> trunc(Vec<T> a) { EACH_PART(T) a.part[p] = rounded<11>(a.part[p]); return a; }
+template <class T> INLINE Vec<T> floor(Vec<T> a) { EACH_PART(T, a.part[p] = rounded<9>(a.part[p])) return a; }
+template <class T> INLINE Vec<T> ceil(Vec<T> a) { EACH_PART(T, a.part[p] = rounded<10>(a.part[p])) return a; }
+template <class T> INLINE Vec<T> trunc(Vec<T> a) { EACH_PART(T, a.part[p] = rounded<11>(a.part[p])) return a; }
 template <class T> INLINE Vec<T> sqrt(Vec<T> a) {
     T values[LANES];
     __builtin_memcpy(values, &a, sizeof a);
@@ -63,10 +63,10 @@ template <class T> INLINE Vec<T> nearest(Vec<T> a) { return (a + splat(SHIFTER<T
 // a * 2**whole, overflowing and underflowing as it should.
 template <class T> INLINE Vec<T> scaled(Vec<T> a, Vec<T> whole) {
 #ifdef BRAINLEARN_AVX512
-    EACH_PART(T) {
+    EACH_PART(T,
         if constexpr (sizeof(T) == 4) a.part[p] = __builtin_ia32_scalefps512_mask(a.part[p], whole.part[p], a.part[p], -1, 4);
         else a.part[p] = __builtin_ia32_scalefpd512_mask(a.part[p], whole.part[p], a.part[p], -1, 4);
-    }
+    )
     return a;
 #else
     const auto power = [](Vec<T> exponent) {
@@ -97,18 +97,18 @@ template <class T> INLINE Vec<T> reduced_expm1(Vec<T> a, Vec<T>& whole) {
     const Vec<T> rest = (a - whole * splat(high)) - whole * splat(low);
     return rest + rest * rest * series<2, sizeof(T) == 4 ? 7 : 13, 1>(rest);
 }
-template <class T> INLINE Vec<T> exp(Vec<T> a) {
+template <class T> COSTLY Vec<T> exp(Vec<T> a) {
     Vec<T> whole;
     const Vec<T> part = reduced_expm1(a, whole);
     return scaled(part + splat(T(1)), whole);
 }
-template <class T> INLINE Vec<T> expm1(Vec<T> a) {
+template <class T> COSTLY Vec<T> expm1(Vec<T> a) {
     Vec<T> whole;
     const Vec<T> part = reduced_expm1(a, whole), one = splat(T(1));
     const Vec<T> far = splat(T(-64)), some = select(whole < far, far, whole);
     return scaled(part + (one - scaled(one, -some)), some);
 }
-template <class T> INLINE Vec<T> tanh(Vec<T> a) {
+template <class T> COSTLY Vec<T> tanh(Vec<T> a) {
     const Vec<T> less_one = expm1(abs(a) * splat(T(-2))), negative = less_one / (less_one + splat(T(2)));
     return select(a < splat(T(0)), negative, -negative);
 }
@@ -118,7 +118,7 @@ template <int order, int last, class T> INLINE Vec<T> odd_reciprocals(Vec<T> x) 
     else return odd_reciprocals<order + 2, last>(x) * x + splat(T(1.0 / order));
 }
 template <class T> SEPARATE Vec<T> log_by_lane(Vec<T> a) { return by_lane<T>([&](int lane) { return log(a[lane]); }); }
-template <class T> INLINE Vec<T> log(Vec<T> a) {
+template <class T> COSTLY Vec<T> log(Vec<T> a) {
     const T least = sizeof(T) == 4 ? 1e-37 : 1e-307;
     if (bits_of(!((a > splat(least)) & (a < splat(T(INFINITE)))))) return log_by_lane(a);
     // a is 2**whole times a number near 1, whose logarithm is 2*atanh(ratio).

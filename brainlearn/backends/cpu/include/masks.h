@@ -41,7 +41,7 @@ INLINE auto blended(unsigned mask, Native<int, 16>::type a, Native<int, 16>::typ
 INLINE auto blended(unsigned mask, Native<int, 8>::type a, Native<int, 8>::type b) { return BLEND(blendmd_256_mask, selectd_256, mask, a, b); }
 
 template <class T> INLINE Vec<T> select(Mask mask, Vec<T> a, Vec<T> b) {
-    EACH_PART(T) a.part[p] = blended(mask.lanes >> 8 * p, a.part[p], b.part[p]);
+    EACH_PART(T, a.part[p] = blended(mask.lanes >> 8 * p, a.part[p], b.part[p]))
     return a;
 }
 
@@ -57,13 +57,13 @@ INLINE Mask operator!(Mask a) { return {a.lanes ^ splat(MaskLane(-1))}; }
 #define COMPARISON(op, real_code, int_code) \
     template <class T> INLINE Mask operator op(Vec<T> a, Vec<T> b) { \
         Vec<IntLike<T>> result; \
-        EACH_PART(T) result.part[p] = (typename Vec<IntLike<T>>::Part)(a.part[p] op b.part[p]); \
+        EACH_PART(T, result.part[p] = (typename Vec<IntLike<T>>::Part)(a.part[p] op b.part[p])) \
         return {converted<MaskLane>(result)}; \
     }
 
 template <class T> INLINE Vec<T> select(Mask mask, Vec<T> a, Vec<T> b) {
     const auto wide = converted<IntLike<T>>(mask.lanes);
-    EACH_PART(T) a.part[p] = wide.part[p] < 0 ? a.part[p] : b.part[p];
+    EACH_PART(T, a.part[p] = wide.part[p] < 0 ? a.part[p] : b.part[p])
     return a;
 }
 

@@ -53,19 +53,19 @@ template <class T> INLINE int lanes_of_part(int p, int lanes) {
 
 template <class T> INLINE Vec<T> load(const T* array, int index, int lanes) {
     Vec<T> result;
-    EACH_PART(T) {
+    EACH_PART(T,
         const T* from = array + index + p * Vec<T>::PART_LANES;
         if (lanes == LANES) __builtin_memcpy(&result.part[p], from, sizeof result.part[p]);
         else load_part(from, result.part[p], lanes_of_part<T>(p, lanes));
-    }
+    )
     return result;
 }
 template <class T> INLINE void store(T* array, int index, Vec<T> value, int lanes) {
-    EACH_PART(T) {
+    EACH_PART(T,
         T* to = array + index + p * Vec<T>::PART_LANES;
         if (lanes == LANES) __builtin_memcpy(to, &value.part[p], sizeof value.part[p]);
         else store_part(to, value.part[p], lanes_of_part<T>(p, lanes));
-    }
+    )
 }
 template <class T> INLINE void add(T* array, int index, Vec<T> value, int lanes) {
     store(array, index, load(array, index, lanes) + value, lanes);
@@ -82,7 +82,7 @@ template <class T> INLINE Vec<T> gather(const T* array, Vec<int> index, int lane
     __builtin_memcpy(places, &index, sizeof index);
     asm("" : "+m"(places));  // or each lane would be shuffled out of its register
     Vec<T> result;
-    EACH_PART(T) result.part[p] = gathered<typename Vec<T>::Part, T, HALF_THE_LANES>(array, places + p * LANES / 2);
+    EACH_PART(T, result.part[p] = gathered<typename Vec<T>::Part, T, HALF_THE_LANES>(array, places + p * LANES / 2))
     return result;
 }
 template <class T> INLINE void scatter_add(T* array, Vec<int> index, Vec<T> value, int lanes) {

@@ -26,7 +26,11 @@ template <class To, class From> INLINE To same_bits(const From& from) {
     return to;
 }
 
-#define EACH_PART(T) _Pragma("GCC unroll 2") for (int p = 0; p < Vec<T>::PARTS; ++p)
+// Not a loop, since one in every operator would add much to the time to compile.
+#define EACH_PART(T, ...) { \
+        { constexpr int p = 0; __VA_ARGS__; } \
+        if constexpr (Vec<T>::PARTS == 2) { constexpr int p = Vec<T>::PARTS - 1; __VA_ARGS__; } \
+    }
 
 // Doubles beside floats take two registers. Compilers handle one oversized vector lane by lane.
 template <class T> struct Vec {
@@ -35,7 +39,7 @@ template <class T> struct Vec {
     Part part[PARTS];
 
     Vec() = default;
-    INLINE explicit Vec(T value) { EACH_PART(T) part[p] = value - Part{}; }
+    INLINE explicit Vec(T value) { EACH_PART(T, part[p] = value - Part{}) }
     INLINE T operator[](int lane) const { return part[lane / PART_LANES][lane % PART_LANES]; }
 };
 
@@ -74,10 +78,10 @@ template <class To, class From> INLINE Vec<To> converted(Vec<From> a) {
     Vec<To> result;
     typedef typename Vec<To>::Part Part;
     if constexpr (Vec<To>::PARTS == Vec<From>::PARTS) {
-        EACH_PART(To) result.part[p] = cast_lanes<Part>(a.part[p]);
+        EACH_PART(To, result.part[p] = cast_lanes<Part>(a.part[p]))
     } else if constexpr (Vec<To>::PARTS == 2) {
         typedef typename Vec<From>::Part Whole;
-        EACH_PART(To) result.part[p] = cast_lanes<Part>(half_of<Whole, HALF_THE_LANES>(a.part[0], p));
+        EACH_PART(To, result.part[p] = cast_lanes<Part>(half_of<Whole, HALF_THE_LANES>(a.part[0], p)))
     } else {
         typedef typename Native<To, LANES / 2>::type Half;
         result.part[0] = joined<Half, HALF_THE_LANES>(cast_lanes<Half>(a.part[0]), cast_lanes<Half>(a.part[1]));
@@ -87,13 +91,13 @@ template <class To, class From> INLINE Vec<To> converted(Vec<From> a) {
 
 #define ARITHMETIC(op) \
     template <class T> INLINE Vec<T> operator op(Vec<T> a, Vec<T> b) { \
-        EACH_PART(T) a.part[p] = a.part[p] op b.part[p]; \
+        EACH_PART(T, a.part[p] = a.part[p] op b.part[p]) \
         return a; \
     }
 ARITHMETIC(+) ARITHMETIC(-) ARITHMETIC(*) ARITHMETIC(/) ARITHMETIC(&) ARITHMETIC(|) ARITHMETIC(^)
-template <class T> INLINE Vec<T> operator-(Vec<T> a) { EACH_PART(T) a.part[p] = -a.part[p]; return a; }
-template <class T> INLINE Vec<T> operator>>(Vec<T> a, int by) { EACH_PART(T) a.part[p] >>= by; return a; }
-template <class T> INLINE Vec<T> operator<<(Vec<T> a, int by) { EACH_PART(T) a.part[p] <<= by; return a; }
+template <class T> INLINE Vec<T> operator-(Vec<T> a) { EACH_PART(T, a.part[p] = -a.part[p]) return a; }
+template <class T> INLINE Vec<T> operator>>(Vec<T> a, int by) { EACH_PART(T, a.part[p] >>= by) return a; }
+template <class T> INLINE Vec<T> operator<<(Vec<T> a, int by) { EACH_PART(T, a.part[p] <<= by) return a; }
 
 template <class T> INLINE Vec<T> splat(T value) { return Vec<T>(value); }
 template <class T = int> INLINE Vec<T> count_from(int first) {
@@ -116,5 +120,16 @@ template <class T> INLINE T sum(Vec<T> a) {
     if constexpr (Vec<T>::PARTS == 2) a.part[0] += a.part[1];
     return folded<T, Vec<T>::PART_LANES>(a.part[0]);
 }
+
+// Terms go to one sum or, so that an addition need not wait for the last, to four in turn.
+template <class T, int ways> struct Sum {
+    Vec<T> a = splat(T(0)), b = a, c = a, d = a;
+    INLINE void add(Vec<T> term) {
+        const Vec<T> next = a + term;
+        if constexpr (ways == 1) a = next;
+        else a = b, b = c, c = d, d = next;
+    }
+    INLINE T total() const { return sum(ways == 1 ? a : (a + b) + (c + d)); }
+};
 
 }  // namespace brainlearn
