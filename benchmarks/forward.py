@@ -79,13 +79,18 @@ def w1_end_to_end():
 
 def standalone(kind, threads):
     b2.prefs.core.default_float_dtype = np.float32
+    if kind == "W1":
+        return in_standalone(w1_end_to_end, threads)
+    return in_standalone(lambda: (*balanced_network(kind), DURATION, {}), threads)
+
+
+def in_standalone(build, threads):
+    """``build`` gives a network, its spike counter, a duration and a namespace."""
     b2.set_device("cpp_standalone", build_on_run=False)
     b2.prefs.devices.cpp_standalone.openmp_threads = threads
     b2.prefs.devices.cpp_standalone.extra_make_args_unix = ["-j2"]
     b2.BrianLogger.log_level_error()
-    net, counts, duration, namespace = (
-        w1_end_to_end() if kind == "W1" else (*balanced_network(kind), DURATION, {})
-    )
+    net, counts, duration, namespace = build()
     net.run(duration, namespace=namespace)
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-SLOPE = 10.0  # the surrogate derivative is 1/(1 + SLOPE*|x|)**2, and resets are detached
+SLOPE = 10.0  # the peers' surrogate derivative is 1/(1 + SLOPE*|x|)**2, and resets are detached
 LEARNING_RATE = 1e-6  # small, so that the firing rates stay put while steps are timed
 
 # fmt: off

@@ -5,14 +5,11 @@ import statistics
 from harness import contender, race, training_step
 from tasks import ODD_SIZES, TASKS, task
 
-AVX2 = {"CXXFLAGS": "-march=haswell"}
-
 
 def contenders(c):
     ours = {
         "brainlearn": contender(training_step, "workloads", c),
-        "brainlearn, AVX2": contender(training_step, "workloads", c, environment=AVX2),
-        "brainlearn, defaults": contender(training_step, "workloads", c, own_gradient=True),
+        "full gradient": contender(training_step, "workloads", c, sampling=0),
     }
     peers = {"JAX": contender(training_step, "peer_jax", c)}
     if c.key in ("W2", "W4"):
@@ -23,8 +20,8 @@ def contenders(c):
 def table(title, tasks):
     """Print a row for each task, and return their times."""
     print(f"\n{title}, ms for a training step\n")
-    print("| | brainlearn | JAX | Spyx | ratio | with AVX2 | default gradient | first losses |")
-    print("|---" * 8 + "|")
+    print("| | brainlearn | JAX | Spyx | ratio | with the full gradient | first losses |")
+    print("|---" * 7 + "|")
     rows, ratios = {}, []
     for c in tasks:
         ours, peers = contenders(c)

@@ -6,7 +6,7 @@ import brian2 as b2
 import torch
 import torch.nn.functional as F
 from brian2 import ms
-from tasks import LEARNING_RATE, SLOPE
+from tasks import LEARNING_RATE
 
 import brainlearn as bl
 
@@ -147,11 +147,7 @@ def network(c, data, form="sparse"):
     return parts
 
 
-def mirror(parts, own_gradient=False, **options):
-    """With the gradient that the peers compute, unless brainlearn's ``own_gradient`` is wanted."""
-    if not own_gradient:
-        options["detach"] = [each for each in parts.objects if isinstance(each, b2.NeuronGroup)]
-        options |= {"surrogate": f"1/(1 + {SLOPE}*abs(x))**2", "bypass_upstroke": False}
+def mirror(parts, **options):
     return bl.mirror(parts.net, parts.source, parts.train, parts.namespace, **options)
 
 
@@ -166,7 +162,7 @@ def training_step(c, data, device="cpu", **options):
     parts = build(c, data, device=device, **options)
     y = torch.from_numpy(data.y).to(device)
     y = y.transpose(0, 1).contiguous().to(parts.model.dtype) if c.key == "W3" else y
-    optimiser = torch.optim.Adam(parts.model.parameters(), lr=LEARNING_RATE, fused=True)
+    optimiser = torch.optim.Adam(parts.model.parameters(), lr=LEARNING_RATE)
     duration = c.steps * c.dt * ms
 
     def step():

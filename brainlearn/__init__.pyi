@@ -24,6 +24,8 @@ from .model import Result as Result
 from .model import State as State
 from .model import Trainable as Trainable
 from .model import mirror as mirror
+from .searching import Search as Search
+from .searching import search as search
 from .training import Trainer as Trainer
 from .training import load_checkpoint as load_checkpoint
 from .training import save_checkpoint as save_checkpoint

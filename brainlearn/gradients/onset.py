@@ -86,7 +86,8 @@ def response_of(
 
 
 def _median(load: Expr, size: int, constants: Constants) -> Expr:
-    return as_expr(constants.evaluate(load, size).median().item())
+    values = constants.evaluate(load, size)
+    return as_expr(values.double().median().to(values.dtype).item())
 
 
 def landmarks(

@@ -3,7 +3,7 @@
 from brainlearn.model.build import mirror
 from brainlearn.model.clocked_spikes import clocked, common_step, plain
 from brainlearn.model.dead_values import SEARCH_INSTEAD
-from brainlearn.model.divergence import always_checked
+from brainlearn.model.divergence import always_checked, never_checked
 from brainlearn.model.inputs import batch_size, check_tensors, in_hertz, noise_keys, schedule_of
 from brainlearn.model.module import Mirror
 from brainlearn.model.results import Events, Result, State
@@ -24,6 +24,7 @@ __all__ = [
     "common_step",
     "in_hertz",
     "mirror",
+    "never_checked",
     "noise_keys",
     "plain",
     "round_to_bits",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,17 +16,20 @@ from brainlearn.gradients import may_be_set_infinite
 from brainlearn.ir import DType, Name, Program, Schedule
 from brainlearn.lowering import is_resident
 
-_ALWAYS = ContextVar("always check", default=False)
+_CHECKED: ContextVar[bool | None] = ContextVar("checked", default=None)
 
 
 @contextmanager
-def always_checked() -> Iterator[None]:
-    """Without gradients a mirror otherwise passes on a NaN that Brian2 gives too."""
-    token = _ALWAYS.set(True)
+def _checked(wanted: bool) -> Iterator[None]:
+    token = _CHECKED.set(wanted)
     try:
         yield
     finally:
-        _ALWAYS.reset(token)
+        _CHECKED.reset(token)
+
+
+# Without gradients a mirror otherwise passes on a NaN that Brian2 gives too, and no other.
+always_checked, never_checked = partial(_checked, True), partial(_checked, False)
 
 
 class FiniteCheck:
@@ -48,8 +52,8 @@ class FiniteCheck:
         in_float64: Callable[[], Outcome],
     ) -> None:
         """``run`` gave the ``outcome`` of ``call``, which ``in_float64`` makes again."""
-        training = _ALWAYS.get() or any(value.requires_grad for value in outcome.final.values())
-        if not (training or call.real is torch.float32):
+        training = _CHECKED.get() or any(value.requires_grad for value in outcome.final.values())
+        if _CHECKED.get() is False or not (training or call.real is torch.float32):
             return
         with torch.no_grad():
             if not (broken := self._broken(call, outcome, call.real)):

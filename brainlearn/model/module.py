@@ -82,9 +82,13 @@ class Mirror(nn.Module):
         """Run ``program`` from now on. It must have the same inputs and trained arrays."""
         self.program, self._engines = program, {}
 
-    def variant(self, program: Program, dtype: torch.dtype) -> "Mirror":
-        """A module that runs another form of the program, on these very parameters."""
-        other = Mirror(program, self.trained, dtype, self._backend_name, self.origin)
+    def variant(
+        self, program: Program, dtype: torch.dtype, trained: Sequence[TrainedValue] | None = None
+    ) -> "Mirror":
+        """A module that runs another form of the program, on these very parameters or some."""
+        trained = self.trained if trained is None else trained
+        other = Mirror(program, trained, dtype, self._backend_name, self.origin)
+        other._aliases = self._aliases
         other._anchor, other._was_differentiated = other._anchor.to(self.device), True
         return other
 
@@ -229,20 +233,32 @@ class Mirror(nn.Module):
             Fixes the noise: one number, or one for each trial. By default torch draws it. It
             also fixes a sampled gradient, which without noise follows ``torch.initial_seed()``.
         """
+        schedule, trials, keys, seed = self.checked(tensors, duration, trials, state, seed)
+        carried = {} if state is None else self._engine().carried(state)
+        return self.run_checked(tensors, schedule, trials, keys, carried, seed)
+
+    def checked(
+        self,
+        tensors: Sequence[Tensor],
+        duration: Quantity | None,
+        trials: int | None,
+        state: State | None,
+        seed: Any,
+    ) -> tuple[Schedule, int, np.ndarray | None, Any]:
+        """A call's schedule, its number of trials, the keys of their noise, and its seed."""
         program = self.program
         check_tensors(program.inputs, tensors)
         carried = {} if state is None else self._engine().carried(state)
         trials = batch_size([*tensors, *carried.values()], trials)
         start_time = program.start_time if state is None else state.time
         schedule = schedule_of(program.inputs, program.clocks, tensors, start_time, duration)
-        keys = None
         if seed is None and state is not None:
             seed = state.seed
         elif seed is None and program.noise_streams:
             seed = int(torch.randint(2**62, (), device="cpu"))
-        if seed is not None or program.noise_streams:
-            keys = noise_keys(0 if seed is None else seed, trials)
-        return self.run_checked(tensors, schedule, trials, keys, carried, seed)
+        if seed is None and not program.noise_streams:
+            return schedule, trials, None, None
+        return schedule, trials, noise_keys(0 if seed is None else seed, trials), seed
 
     def run_checked(
         self,

@@ -273,6 +273,16 @@ class TrainedValue(nn.Module):
             high = math.floor(min(high, limit - step) / step + 1e-9) * step
         return low, high
 
+    def free_elements(self) -> np.ndarray:
+        return np.ones(len(self.raw), bool) if self.mask is None else self.mask.cpu().numpy()
+
+    def raw_bounds(self) -> np.ndarray:
+        """The least and the greatest that each element of the parameter can be, as (size, 2)."""
+        ends = (self._bounded(torch.full_like(self.origin, end)) for end in (-math.inf, math.inf))
+        bounds = torch.stack([*ends], 1).cpu().numpy()
+        bounds[:, 0] = -math.inf if self.log and self.low <= 0 else bounds[:, 0]
+        return bounds
+
     def _bounded(self, raw: Tensor) -> Tensor:
         """Clamp a tensor of raw values in place."""
         low, high = self._reachable_bounds()

@@ -23,6 +23,7 @@ ORDER = [
     "readouts",
     "penalties",
     "checking",
+    "searching",
     "comparison",
     "training",
     "fitting",

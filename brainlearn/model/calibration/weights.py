@@ -68,7 +68,8 @@ def keep_conductances_signs(program: Program, trained: Sequence[TrainedValue]) -
 def enlarge_small_scales(program: Program, trained: Sequence[TrainedValue]) -> None:
     """Weights that start at zero, or far too small, do not show the size that they need."""
     for weights in find_weights(program, trained):
-        value, size = weights.value, abs(weights.natural or 0) * weights.accommodation
+        # Once to fire under lasting input, and once more to span the rates.
+        value, size = weights.value, abs(weights.natural or 0) * weights.accommodation**2
         size = min(size, max(abs(value.low), abs(value.high)))
         present = value.origin.numpy()
         if not value.log and math.sqrt(np.mean(present**2)) < _FAR_TOO_SMALL * size:

@@ -13,6 +13,7 @@ from oracles import assert_close, loss_on_everything
 import brainlearn as bl
 from brainlearn.backends.cuda import target as cuda
 from brainlearn.backends.kernels import memory, runs
+from brainlearn.gradients import sampling
 from brainlearn.lowering import stages
 
 
@@ -76,6 +77,13 @@ def test_values_and_gradients_are_the_interpreters(name, device):
 @pytest.mark.parametrize("name", ["conductance_lif", "summed_variables", "wide"])
 def test_single_precision(name, device):
     assert_as_interpreted(*ALL[name](), device, dtype=torch.float32, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("name", ["stdp", "mixed_delays", "wide"])
+def test_sampled_gradients(name, device, monkeypatch):
+    monkeypatch.setattr(sampling, "MANY_SYNAPSES", 0)
+    monkeypatch.setattr(sampling, "_LEAST_FAN_OUT", 1)
+    assert_as_interpreted(*ALL[name](), device)
 
 
 def test_additions_round_as_in_brian(device):

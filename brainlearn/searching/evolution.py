@@ -1,0 +1,142 @@
+"""CMA-ES, with restarts, in the space of a mirror's parameters."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from brian2 import Quantity
+from cmaes import CMA
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from brainlearn.errors import DivergenceError
+from brainlearn.model import Mirror, Result
+from brainlearn.searching.candidates import Candidates
+
+MOST_VALUES = 500
+_UNBOUNDED_SPREAD = 0.4  # of a parameter, which is of order 1
+
+
+@dataclass(frozen=True)
+class Search:
+    """What `search` found: the least ``loss``, its ``values``, and the least by each generation."""
+
+    loss: float
+    values: dict[str, Quantity]
+    history: tuple[float, ...]
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name} = {value!s}" for name, value in self.values.items())
+        return f"<Search with loss {self.loss:.4g} after {len(self.history)} generations: {values}>"
+
+
+class _Space:
+    """Points of the search: how far each free element has moved, in units of its first spread."""
+
+    def __init__(self, model: Mirror) -> None:
+        self._model, trained = model, model.trained
+        if not trained:
+            raise ValueError("the model trains nothing: name some values in bl.mirror's train=")
+        for value in trained:
+            value.check(value().cpu().numpy())
+        self._sizes = [len(value.raw) for value in trained]
+        self._start = torch.cat([value.raw for value in trained]).double().cpu().numpy()
+        self._free = np.concatenate([value.free_elements() for value in trained])
+        if not 0 < (count := int(self._free.sum())) <= MOST_VALUES:
+            raise ValueError(
+                f"a search takes 1 to {MOST_VALUES} numbers, and this model trains {count:,}. "
+                "Train it by gradient, or search for a few factors that scale its values."
+            )
+        ends = np.concatenate([value.raw_bounds() for value in trained])[self._free]
+        width = ends[:, 1] - ends[:, 0]
+        self._spread = np.where(np.isfinite(width) & (width > 0), width / 4, _UNBOUNDED_SPREAD)
+        self.bounds = (ends - self._start[self._free, None]) / self._spread[:, None]
+
+    def raws(self, points: np.ndarray) -> tuple[Tensor, ...]:
+        whole = np.tile(self._start, (len(points), 1))
+        whole[:, self._free] += points * self._spread
+        model = self._model
+        return torch.tensor(whole, dtype=model.dtype, device=model.device).split(self._sizes, 1)
+
+    def move_to(self, point: np.ndarray) -> None:
+        for value, raw in zip(self._model.trained, self.raws(point[None]), strict=True):
+            value.raw.copy_(raw[0])
+
+
+@torch.no_grad()
+def search(
+    model: Mirror,
+    loss: Callable[[Result], Any],
+    *tensors: Tensor,
+    duration: Quantity | None = None,
+    trials: int | None = None,
+    generations: int = 100,
+    candidates: int = 32,
+    seed: int = 0,
+    progress: bool = True,
+) -> Search:
+    """Find the trained values that give the least loss, and leave them in the model.
+
+    This needs no gradient, so it fits refractory periods, onset times and statistics of intervals.
+    It suits up to some tens of numbers. Give each its ``bounds``, over which the search spreads.
+
+    Parameters
+    ----------
+    model
+        A mirror. The search starts from its present values.
+    loss
+        ``loss(out)`` gives a number from one candidate's results, in any way at all.
+    tensors, duration, trials
+        As in a call of the model. Every candidate gets the same.
+    generations, candidates
+        How many batches are run, and how many candidates each has. A search that has settled
+        starts again elsewhere.
+    seed
+        Fixes the search, and the noise, which all candidates share.
+
+    Raises
+    ------
+    DivergenceError
+        If every candidate blew up, or had a loss that is NaN or infinite. The model is unchanged.
+    """
+    if generations < 1 or candidates < 4:
+        raise ValueError("a search needs at least 1 generation, and 4 candidates in each")
+    space, batch = _Space(model), Candidates(model, tensors, duration, trials, seed)
+
+    def losses_at(points: np.ndarray) -> np.ndarray:
+        results = batch.results(space.raws(points))
+        found = np.array([math.inf if out is None else float(loss(out)) for out in results])
+        return np.where(np.isfinite(found), found, math.inf)
+
+    random, best = np.random.default_rng(seed), np.zeros(len(space.bounds))
+    history: list[float] = []
+    try:
+        least, mean, strategy = losses_at(best[None])[0], best, None
+        for _ in (bar := tqdm(range(generations), "search", disable=not progress, leave=False)):
+            if strategy is None:
+                strategy = _strategy(mean, space.bounds, candidates, random)
+            points = np.array([strategy.ask() for _ in range(candidates)])
+            losses = losses_at(points)
+            if losses.min() < least:
+                least, best = losses.min(), points[losses.argmin()]
+            history.append(float(least))
+            bar.set_postfix(loss=f"{least:.4g}", refresh=False)
+            strategy.tell([*zip(points, losses.clip(max=1e30).tolist(), strict=True)])
+            if strategy.should_stop():
+                low, high = space.bounds.T.clip(-4, 4)
+                mean, strategy = random.uniform(low, high), None
+    finally:
+        space.move_to(best)  # also after Ctrl-C
+    if least == math.inf:
+        raise DivergenceError("every candidate blew up, or had a loss that is not finite")
+    names = (value.selection.name for value in model.trained)
+    values = {str(name): model.value(place) for place, name in enumerate(names)}
+    return Search(float(least), values, tuple(history))
+
+
+def _strategy(mean: np.ndarray, bounds: np.ndarray, size: int, random: np.random.Generator) -> CMA:
+    seed = int(random.integers(2**31))
+    return CMA(mean.clip(*bounds.T), 1.0, bounds, seed=seed, population_size=size)
