@@ -10,7 +10,10 @@ install_torch = $(1) '$(TORCH)+cpu' 2>/dev/null \
 	|| $(1) '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu --retries 1 2>/dev/null \
 	|| $(1) '$(TORCH)' || $(1) torch
 
-.PHONY: install demo test lint conformance bench
+# The tests that train the reference systems and the examples from end to end.
+WHOLE_RUNS := tests/recipes tests/stored
+
+.PHONY: install demo test test-runs lint conformance bench
 
 install: $(VENV)/installed
 
@@ -24,7 +27,10 @@ demo: install
 	$(BIN)/brainlearn train ei-mnist
 
 test: install
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses auto --dist worksteal $(addprefix --ignore=,$(WHOLE_RUNS))
+
+test-runs: install
+	$(BIN)/pytest --numprocesses auto $(WHOLE_RUNS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -101,24 +101,38 @@ def rates_of(counts, population, duration):
     return totals / torch.tensor(np.bincount(population)) / float(duration)
 
 
-def tune(model, population, targets, steps, window=100 * ms):
-    """The simulation goes on from step to step, so that no window holds the first transient."""
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.02)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    state = model(duration=window, trials=2).state.detach()
+def tune(model, population, targets, steps, window=60 * ms, measured=700 * ms):
+    """Gauss-Newton steps on the rates' logarithms.
+
+    Inhibition couples the rates so tightly that Adam, on one loss, would need thousands of steps.
+    The simulation goes on from step to step, so that no window holds the first transient.
+    """
+    parameters, slopes = [*model.parameters()], None
+    with torch.no_grad():
+        state = model(duration=100 * ms, trials=2).state
     for step in range(steps):
-        out = model(duration=window, state=state)
-        rates, state = rates_of(out["counter"].count, population, window), out.state.detach()
-        optimiser.zero_grad()
-        ((rates / targets - 1) ** 2).mean().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimiser.step()
-        schedule.step()
-        if step % 25 == 0:
-            print(f"step {step:3}, rate over target:", (rates / targets).detach().numpy().round(2))
+        with torch.no_grad():
+            out = model(duration=measured, state=model(duration=window, state=state).state)
+        rates, state = rates_of(out["counter"].count, population, measured).clamp(0.05), out.state
+        print(f"step {step:2}, rate over target:", (rates / targets).numpy().round(2))
+        if step % 2 == 0:
+            short = rates_of(
+                model(duration=window, state=state)["counter"].count, population, window
+            )
+            rows = (
+                torch.autograd.grad(each, parameters, retain_graph=True) for each in short / rates
+            )
+            found = torch.stack([torch.cat(row) for row in rows])
+            slopes = found if slopes is None else (slopes + found) / 2
+        misses = (targets / rates).log().float()
+        move = slopes.T @ torch.linalg.solve(slopes @ slopes.T + 0.02 * torch.eye(8), misses)
+        move *= min(0.6, 2.4 * (1 - step / steps), 0.3 / move.abs().max())
+        with torch.no_grad():
+            for parameter, change in zip(parameters, move.split(8), strict=True):
+                parameter += change
 
 
-def main(scale=0.1, steps=200, measured=3000 * ms, settling=200 * ms):
+def main(scale=0.1, steps=16, measured=3000 * ms, settling=200 * ms):
     torch.manual_seed(0)
     b2.seed(0)
     b2.prefs.codegen.target = "numpy"
@@ -147,5 +161,5 @@ def main(scale=0.1, steps=200, measured=3000 * ms, settling=200 * ms):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=0.1, help="of the paper's neurons")
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=16)
     main(**vars(parser.parse_args()))

@@ -71,7 +71,7 @@ def rewound_arrays(operations: list[Operation], varied: frozenset[Array]) -> lis
         for store in each.stores:
             if each.event is None or each.serial or store.index is not ELEMENT:
                 read.pop(store.array, None)
-    windows = (each.event.array for each in operations if _reads_a_window(each, varied))
+    windows = (op.event.array for op in operations if op.event and _reads_a_window(op, varied))
     stored = {store.array for each in operations for store in each.stores}
     flags = (each for window in windows for each in (window, sample_of(window)) if each in stored)
     return [*dict.fromkeys([*read, *flags])]

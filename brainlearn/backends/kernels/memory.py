@@ -13,6 +13,8 @@ from torch import Tensor
 TAPE_BUDGET = 768 * 2**20
 # Once it recomputes at all, a segment is best kept small enough to stay in cache.
 _SEGMENT_BYTES = 16 * 2**20
+# Until a call has shown how many events there are. If there are more, it is made again.
+_FIRST_LOG_BYTES = 64 * 2**20
 _WORTH_CHECKING, _WORTH_MAPPING = 256 * 2**20, 16 * 2**20
 
 
@@ -33,9 +35,10 @@ class Segments:
             )
         self.tape_bytes = trials * tape_row * self.length
         self.checkpoint_bytes = trials * state * len(self) * (len(self) > 1)
-        # Pages that no event reaches cost nothing, so the log may have all the rest.
         expected = log_rate * self.length
-        self.log_capacity = max((TAPE_BUDGET - self.tape_bytes) // trials, expected)
+        self._most_logged = max((TAPE_BUDGET - self.tape_bytes) // trials, expected)
+        ample = max(1 << (2 * expected).bit_length(), _FIRST_LOG_BYTES // trials)
+        self.log_capacity = min(ample, self._most_logged)
 
     def __len__(self) -> int:
         return max(-(-self._ticks // self.length), 1)
@@ -46,7 +49,7 @@ class Segments:
 
     def can_hold(self, logged: int) -> bool:
         """A segment's log is made when it is recomputed, so it has some leeway."""
-        return logged <= self.log_capacity * (1 if len(self) == 1 else 2)
+        return logged <= (self.log_capacity if len(self) == 1 else 2 * self._most_logged)
 
     def checkpoint(self, kept: Tensor, number: int) -> Tensor:
         return kept[self.tape_bytes :].view(len(self), self._trials, -1)[number]

@@ -50,7 +50,7 @@ class Loop:
     def arrays(self) -> list[Array]:
         roots = [part for store in self.stores for part in (store.target, store.value)]
         roots += [self.when, *([self.event] if self.event else [])]
-        others = self.starts, self.log and self.log.mark
+        others = self.starts, self.log.mark if self.log else None
         return [*(load.array for load in loads(roots)), *filter(None, others)]
 
     @property
