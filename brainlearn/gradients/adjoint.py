@@ -14,6 +14,7 @@ from brainlearn.gradients.sampling import is_plastic, sample_of
 from brainlearn.gradients.tape import cheapest_cut
 from brainlearn.ir import (
     ELEMENT,
+    FALSE,
     TRUE,
     ZERO,
     Action,
@@ -26,10 +27,12 @@ from brainlearn.ir import (
     Role,
     Store,
     apply,
+    as_expr,
     derived,
     loads,
     place_and_shift,
     substitute,
+    transform,
 )
 
 
@@ -91,6 +94,23 @@ def on_events(operation: Operation) -> Operation:
     return replace(triggered, event=event)
 
 
+def _if_fired(operation: Operation, event: Expr) -> Operation:
+    return on_events(replace(operation, event=event))
+
+
+def _if_silent(operation: Operation, event: Expr) -> Operation:
+    """Most rows are, and knowing so spares them the work of a spike."""
+    stores = []
+    for store in operation.stores:
+        (value,) = transform(substitute([store.value], {event: FALSE}), _without_zero_terms)
+        stores.append(replace(store, value=apply("where", apply("not", event), value, 0)))
+    return replace(operation, stores=tuple(stores))
+
+
+def _without_zero_terms(node: Expr) -> Expr:
+    return as_expr(0.0) if node.op == "mul" and is_zero(node) else node
+
+
 def _without_zeros(operation: Operation) -> Operation:
     stores = (store for store in operation.stores if not (store.adds and is_zero(store.value)))
     return replace(operation, stores=tuple(stores))
@@ -149,7 +169,11 @@ class Adjoint:
             stores = self._reverse(replace(operation, stores=own), {event.array}).stores
             adding = tuple(store for store in stores if store.adds)
             part = replace(operation, stores=adding, event=kept if sampled else None)
-            yield part.rewritten(as_if_silent)
+            part = part.rewritten(as_if_silent)
+            if sampled and event in loads(store.value for store in part.stores):
+                yield from (_if_fired(part, event), _if_silent(part, event))
+            else:
+                yield part
 
     def _serial(self, operation: Operation) -> tuple[list[Operation], list[Operation]]:
         """Every element runs, in Brian2's order, and the backward pass undoes them in reverse."""

@@ -1,14 +1,6 @@
 """The passes from a Program to the loops of its kernels. ``pipeline`` lists them in order."""
 
-from brainlearn.lowering.loops import (
-    Loop,
-    LoopOrProduct,
-    Product,
-    Span,
-    factors_of,
-    is_distinct,
-    terms_of,
-)
+from brainlearn.lowering.loops import Loop, LoopOrProduct, Product, Span, is_distinct
 from brainlearn.lowering.pipeline import Planner, for_gpu, prepare
 from brainlearn.lowering.plan import Kernel, Plan, boundary, is_resident
 from brainlearn.lowering.stages import ROW_OF_TICK, ProductOfAllTicks
@@ -24,10 +16,8 @@ __all__ = [
     "ROW_OF_TICK",
     "Span",
     "boundary",
-    "factors_of",
     "for_gpu",
     "is_distinct",
     "is_resident",
     "prepare",
-    "terms_of",
 ]

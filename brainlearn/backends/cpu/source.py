@@ -1,6 +1,7 @@
 """The C++ source of a kernel: a function for each loop, over a tile of trials."""
 
 from dataclasses import replace
+from functools import lru_cache, partial, reduce
 
 from brainlearn.backends.cpu.teams import Split, barriers_of, split_of
 from brainlearn.backends.kernels import (
@@ -12,17 +13,21 @@ from brainlearn.backends.kernels import (
     is_flags,
     storage_type,
 )
-from brainlearn.ir import ELEMENT, ROW, TRUE, DType, Role, Varies, loads, offset_of, walk
-from brainlearn.lowering import (
-    Kernel,
-    Loop,
-    LoopOrProduct,
-    Product,
-    Span,
-    factors_of,
-    is_distinct,
-    terms_of,
+from brainlearn.ir import (
+    ELEMENT,
+    ROW,
+    TRUE,
+    DType,
+    Expr,
+    Role,
+    Varies,
+    apply,
+    convert,
+    loads,
+    offset_of,
+    walk,
 )
+from brainlearn.lowering import Kernel, Loop, LoopOrProduct, Product, Span, is_distinct
 
 _EACH_TRIAL = "for (int trial = at.first_trial; trial < at.end_trial; ++trial)"
 _SHORTEST_VECTOR_LIST, _BEYOND_CACHE = 12, 2**17
@@ -191,13 +196,22 @@ def _skip_idle_rows(loop: Loop, body: Body) -> None:
         return
     if any(load.array is loop.stores[0].array for load in loads([loop.stores[0].value])):
         return
-    conditions = []
-    for term in terms_of(loop.stores[0].value):
-        own = (each for each, is_condition in factors_of(term) if is_condition)
-        conditions.append(next((each for each in own if Varies.ELEMENT not in each.varies), None))
-    if None not in conditions:
-        either = " | ".join(body.value(each, DType.BOOL) for each in filter(None, conditions))
-        body.opening[Level.ROW].append(f"if (!({either})) continue;")
+    if (needed := _needed_for(loop.stores[0].value)) is not TRUE:
+        condition = body.value(needed, DType.BOOL)
+        body.opening[Level.ROW].append(f"if (!{condition}) continue;")
+
+
+@lru_cache(1024)  # since values share their parts
+def _needed_for(value: Expr) -> Expr:
+    """A condition on the row alone, without which a value is zero."""
+    if value.op == "add":
+        return apply("or", *map(_needed_for, value.args))
+    if value.op in ("mul", "convert"):
+        return reduce(partial(apply, "and"), map(_needed_for, value.args))
+    if value.op == "where" and value.args[2].equals(0):
+        own = TRUE if Varies.ELEMENT in value.args[0].varies else convert(value.args[0], DType.BOOL)
+        return apply("and", own, _needed_for(value.args[1]))
+    return TRUE
 
 
 def _copy(loop: Loop, body: Body, first: str, end: str) -> str | None:

@@ -1,5 +1,6 @@
 """Keep in float64 those parts of a float32 model that would lose more than their last digits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -31,11 +32,13 @@ def for_float32(program: Program, bounds: Bounds) -> Program:
     constants = initial_values(program)
     slow = slow_variables(program, bounds, constants)
 
+    def narrowed(roots: list[Expr]) -> list[Expr]:
+        return gather_coefficients(_keep_exact(roots))
+
     def rewrite(operation: Operation) -> Operation:
-        narrow = operation.rewritten(_keep_exact).rewritten(gather_coefficients)
-        if _leaves_range(narrow, program, constants):
-            narrow = operation.rewritten(_widened)
-        return _with_wide_variables(operation, narrow, slow)
+        if _leaves_range(narrow := operation.rewritten(narrowed), program, constants):
+            return _with_wide_variables(operation, operation.rewritten(_widened), _widened, slow)
+        return _with_wide_variables(operation, narrow, narrowed, slow)
 
     return program.with_each(rewrite)
 
@@ -60,7 +63,10 @@ def _widened(roots: list[Expr]) -> list[Expr]:
 
 
 def _with_wide_variables(
-    operation: Operation, narrow: Operation, slow: frozenset[Array]
+    operation: Operation,
+    narrow: Operation,
+    narrowed: Callable[[list[Expr]], list[Expr]],
+    slow: frozenset[Array],
 ) -> Operation:
     """``narrow``, the operation in float32, with ``slow`` variables held and updated in float64."""
 
@@ -75,11 +81,29 @@ def _with_wide_variables(
             return _wide(node.array).at(node.index)
         return node.args[0] if _is_narrowed(node) else _on_wide_operands(node)
 
+    def widened(value: Expr) -> Expr:
+        """What is only added may round, since that is small beside itself."""
+        nodes, reached = walk([value]), set[Expr]()
+        for node in nodes:
+            if (node.op == "load" and node.array in slow) or not reached.isdisjoint(node.args):
+                reached.add(node)
+        sums = (node for node in nodes if node in reached and node.op in ("add", "sub"))
+        added = [
+            a for each in sums for a in each.args if a not in reached and a.dtype is DType.REAL
+        ]
+        # One that is also a factor, as a decay is, needs all its digits.
+        others = (node for node in reached if node.op not in ("add", "sub"))
+        added = [*{*added} - {arg for node in others for arg in node.args}]
+        done = dict(zip(added, narrowed(added), strict=True))
+        for node in walk([value], stop=done.__contains__):
+            if node not in done:
+                done[node] = in_float64(rebuild(node, (done[arg] for arg in node.args)))
+        return done[value]
+
     stores = []
     for original, store in zip(operation.stores, narrow.stores, strict=True):
         if store.array in slow:
-            # What is only added may round, since that is small beside itself.
-            value = store.value if store.adds else transform([original.value], in_float64)[0]
+            value = store.value if store.adds else widened(original.value)
             store = replace(store, array=_wide(store.array), value=value)
         stores.append(store)
     return replace(narrow, stores=tuple(stores)).rewritten(lambda roots: transform(roots, rule))

@@ -34,21 +34,21 @@ from brainlearn.lowering.wiring import Wiring, is_table, through
 Factor = tuple[Expr, bool]
 
 
-def terms_of(value: Expr) -> list[Expr]:
-    return [term for arg in value.args for term in terms_of(arg)] if value.op == "add" else [value]
+def _terms(value: Expr) -> list[Expr]:
+    return [term for arg in value.args for term in _terms(arg)] if value.op == "add" else [value]
 
 
-def factors_of(value: Expr) -> list[Factor]:
+def _factors(value: Expr) -> list[Factor]:
     if value.op == "mul":
-        return factors_of(value.args[0]) + factors_of(value.args[1])
+        return _factors(value.args[0]) + _factors(value.args[1])
     if value.op == "div":
-        return [*factors_of(value.args[0]), (ONE / value.args[1], False)]
+        return [*_factors(value.args[0]), (ONE / value.args[1], False)]
     if value.op == "neg":
-        return [*factors_of(value.args[0]), (-ONE, False)]
+        return [*_factors(value.args[0]), (-ONE, False)]
     if value.op == "where" and value.args[2].equals(0):
-        return [*factors_of(value.args[1]), (value.args[0], True)]
+        return [*_factors(value.args[1]), (value.args[0], True)]
     if value.op == "convert" and value.dtype.differentiable:
-        return factors_of(value.args[0])
+        return _factors(value.args[0])
     return [(value, False)]
 
 
@@ -65,7 +65,7 @@ def _separate(term: Expr, output: Expr) -> tuple[Expr, list[list[Factor]]] | Non
         if table is output:
             continue
         sides: list[list[Factor]] = [[], [], []]
-        factors = factors_of(term)
+        factors = _factors(term)
         ends = [through(end, [each for each, _ in factors]) for end in (table, output)]
         for factor in factors:
             sides[next((n for n, end in enumerate(ends) if factor[0] in end), 2)].append(factor)
@@ -86,7 +86,7 @@ class Products:
         """The loops that carry out ``store``, or None if it is no sum of products."""
         if not store.adds or not is_table(store.index):
             return None
-        separated = [_separate(term, store.index) for term in terms_of(store.value)]
+        separated = [_separate(term, store.index) for term in _terms(store.value)]
         if not all(each and self._wiring.is_steady(each[0].array) for each in separated):
             return None
         return [
