@@ -69,7 +69,10 @@ def test_back_ends_threads_and_segments_agree_on_the_sample(kind, monkeypatch):
     monkeypatch.setattr(target, "WORK_PER_MEMBER", 1)
     monkeypatch.setattr(target, "_threads_for_teams", lambda: 3)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    assert_close(gradient(model), expected)
+    assert_close(together := gradient(model), expected)
+    with monkeypatch.context() as patch:
+        patch.setattr(target._Teams, "next_try", np.inf)
+        assert gradient(model).equal(together)
     monkeypatch.setattr(memory, "TAPE_BUDGET", 60_000)  # which the log of events overflows
     assert_close(gradient(model), expected)
 

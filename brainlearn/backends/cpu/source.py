@@ -48,9 +48,14 @@ def cpp_source(kernel: Kernel, names: Names, team: bool = False) -> str:
             header = f"SEPARATE static void {phase}_{number}(const At& at)"
             lines += ["", f"// {comment_on(loop)}", *braced(header, body)]
             each += ["at.meet();"] * (number in barriers)
-            each += [
-                "if (!at.member) " * (shared and split is Split.NONE) + f"{phase}_{number}(at);"
-            ]
+            call = f"{phase}_{number}(at);"
+            if shared:
+                call = (
+                    f"if (!at.member) {call}"
+                    if split is Split.NONE
+                    else f"at.share({phase}_{number});"
+                )
+            each.append(call)
         calls += braced(f"static void {phase}(const At& at)", each)
     entry = [
         "using namespace brainlearn;",

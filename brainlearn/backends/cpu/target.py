@@ -1,6 +1,7 @@
 """Run kernels on the CPU, on as many threads as torch uses."""
 
 import ctypes
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -56,15 +57,28 @@ def _in_parallel(function: Any, fields: np.ndarray, threads: int) -> None:
             list(pool.map(function, [address] * threads))
 
 
+class _Teams:
+    """Once a team has found its cores taken, launches do without teams for a while."""
+
+    RESPITE = 0.5  # seconds
+    next_try = 0.0
+
+    @classmethod
+    def launch(cls, function: Any, job: Job, tensors: list[Tensor]) -> None:
+        lines = torch.zeros(job.workers, 8, dtype=torch.int64, device="cpu")
+        alone = time.monotonic() < cls.next_try
+        fields = replace(job, alone=alone, barriers=lines.data_ptr()).with_arguments(tensors)
+        _in_parallel(function, fields, job.trials if alone else job.workers)
+        if lines[:, 1].any():
+            cls.next_try = time.monotonic() + cls.RESPITE
+
+
 def _launch(function: Any, job: Job, tensors: list[Tensor]) -> None:
-    threads = min(job.workers, torch.get_num_threads())
     if job.members > 1:
-        arrivals, threads = (
-            torch.zeros(job.workers, 8, dtype=torch.int64, device="cpu"),
-            job.workers,
-        )
-        job = replace(job, barriers=arrivals.data_ptr())
-    _in_parallel(function, job.with_arguments(tensors), threads)
+        _Teams.launch(function, job, tensors)
+    else:
+        threads = min(job.workers, torch.get_num_threads())
+        _in_parallel(function, job.with_arguments(tensors), threads)
 
 
 def _threads_for_teams() -> int:

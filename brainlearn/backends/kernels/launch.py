@@ -28,6 +28,7 @@ class Job:
     tape_first_tick: int = 0
     tape_ticks: int = 1
     members: int = 1
+    alone: bool = False
     barriers: int = 0
     log: int = 0
     log_stride: int = 0

@@ -38,24 +38,56 @@ template <class Function> INLINE void take_shares(Long& ticket, Long shares, Lon
         function(share, total * share / shares, total * (share + 1) / shares);
 }
 
-extern "C" int sched_yield();
+extern "C" int usleep(unsigned);
+extern "C" int clock_gettime(int, void*);
+
+INLINE Long nanoseconds() {
+    long time[2];
+    clock_gettime(0, time);
+    return time[0] * 1000000000ll + time[1];
+}
+
+// Members that share a core, or lose theirs to another job, would wait a time slice at each barrier.
+// So a leader that mostly waits ends the team, and does each member's share itself, with the same result.
+struct Team {
+    Long* lines;  // a cache line for each member: its count of barriers, and the leader's `last_round`
+    bool alone;
+    Long started, stalled, stalls;
+
+    INLINE Long last_round() const { return __atomic_load_n(&lines[1], __ATOMIC_RELAXED); }
+
+    SEPARATE void meet(int member, int members) {
+        const Long round = lines[8 * member] + 1;
+        if (!member && stalls > 3 && !last_round() && 4 * stalled > 3 * (nanoseconds() - started))
+            __atomic_store_n(&lines[1], round, __ATOMIC_RELAXED);
+        __atomic_store_n(&lines[8 * member], round, __ATOMIC_RELEASE);
+        for (int other = 0; other < members; ++other) {
+            const auto waits = [&] { return __atomic_load_n(&lines[8 * other], __ATOMIC_ACQUIRE) < round; };
+            for (int spins = 0; spins < 2000 && waits();) ++spins;
+            if (!waits()) continue;
+            const Long since = nanoseconds();
+            while (waits() && nanoseconds() - since < 200000) {}
+            if (!waits()) continue;
+            while (waits()) usleep(20);
+            stalled += nanoseconds() - since, ++stalls;
+        }
+    }
+};
 
 // A thread's view of its trials. The `members` of a team share one trial, and each has its own totals.
 template <class State, class Tape> struct Thread : Place<State, Tape> {
     int member, members;
-    Long* arrivals;  // a count for each member, a cache line apart
+    Team* team;
 
     // Where this member's share of some elements starts, or with 1 ends: on a word of flags.
     INLINE int edge(int count, int side) const {
         const int place = Long((count + 63) / 64) * (member + side) / members * 64;
         return place < count ? place : count;
     }
-    INLINE void meet() const {
-        const Long round = arrivals[8 * member] + 1;
-        __atomic_store_n(&arrivals[8 * member], round, __ATOMIC_RELEASE);
-        for (int other = 0; other < members; ++other)
-            for (int spins = 0; __atomic_load_n(&arrivals[8 * other], __ATOMIC_ACQUIRE) < round;)
-                if (++spins > 20000) sched_yield();  // the other has lost its core
+    INLINE void meet() const { if (!team->alone) team->meet(member, members); }
+    INLINE void share(void loop(const Thread&)) const {
+        if (!team->alone) return loop(*this);
+        for (Thread each = *this; each.member < members; ++each.member, ++each.worker) loop(each);
     }
     INLINE Long& log_used(int trial) const { return *(Long*)(this->job.log + trial * this->job.log_stride); }
     INLINE Log log(int trial, Long used) const { return {(char*)&log_used(trial) + 64, this->job.log_capacity, used}; }
@@ -84,13 +116,20 @@ INLINE void work(void* address) {
         for (Long done = 0; done < job.end_tick - job.first_tick; ++done) {
             at.move_to(BACKWARD ? job.end_tick - 1 - done : job.first_tick + done);
             tick(at);
+            if (TEAM && !at.team->alone && at.team->last_round() && at.team->last_round() <= at.team->lines[8 * at.member]) {
+                at.meet();
+                if (at.member) return;
+                at.team->alone = true;
+            }
         }
         if (TEAM) at.meet();
         if (job.ends && !at.member) end(at);
     };
     if constexpr (TEAM) {
-        const int worker = __atomic_fetch_add(&job.ticket, 1, __ATOMIC_RELAXED), members = job.members, trial = worker / members;
-        run(At{{job, worker, trial, trial + 1}, worker % members, members, (Long*)job.barriers + 8 * trial * members});
+        const int members = job.members, ticket = __atomic_fetch_add(&job.ticket, 1, __ATOMIC_RELAXED);
+        const int worker = job.alone ? ticket * members : ticket, trial = worker / members;
+        Team team{(Long*)job.barriers + 8 * trial * members, bool(job.alone), nanoseconds()};
+        run(At{{job, worker, trial, trial + 1}, worker % members, members, &team});
     } else {
         take_shares(job.ticket, job.workers, job.trials, [&](int worker, int first, int last) {
             for (; first < last; first += job.tile)

@@ -18,7 +18,7 @@ struct Job {
     Long ticket, workers, tile, trials;
     Long begins, first_tick, end_tick, ends;
     Long states, tape, tape_first_tick, tape_ticks;
-    Long members, barriers, log, log_stride, log_capacity;
+    Long members, alone, barriers, log, log_stride, log_capacity;
     Argument arguments[ARGUMENTS + 1];
 };
 
