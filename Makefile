@@ -10,8 +10,8 @@ install_torch = $(1) '$(TORCH)+cpu' 2>/dev/null \
 	|| $(1) '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu --retries 1 2>/dev/null \
 	|| $(1) '$(TORCH)' || $(1) torch
 
-# The tests that train the reference systems and the examples from end to end.
-WHOLE_RUNS := tests/recipes tests/stored
+# The tests that run the reference systems, the fits, the examples and the docs from end to end.
+WHOLE_RUNS := tests/recipes tests/stored tests/api/test_docs.py tests/api/test_fitting.py
 
 .PHONY: install demo test test-runs lint conformance bench
 
