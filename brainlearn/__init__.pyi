@@ -3,6 +3,7 @@ from . import dbn as dbn
 from . import encoders as encoders
 from . import penalties as penalties
 from . import readouts as readouts
+from .brian import capture as capture
 from .brian import function as function
 from .brian import load_equations as load_equations
 from .checking import GradientReport as GradientReport

@@ -29,7 +29,7 @@ import brian2
 import torch
 
 import brainlearn as bl
-from brainlearn.brian import ScriptError, capture_script
+from brainlearn.brian import Reading, ScriptError, runs_of_script, where_numpy_differs
 from brainlearn.comparison import compare
 from brainlearn.files import cache_folder
 
@@ -84,7 +84,8 @@ class SerialPool:
 def check(name: str, path: Path, options: argparse.Namespace) -> Row:
     brian2.seed(0)
     try:
-        script = capture_script(path)
+        script = next(runs := runs_of_script(path))
+        runs.close()
     except ScriptError as error:
         return Row(name, "no run", note=str(error).removeprefix(str(path)).lstrip(",: "))
     try:
@@ -94,19 +95,23 @@ def check(name: str, path: Path, options: argparse.Namespace) -> Row:
     except bl.UnsupportedError as error:
         reasons = [line for line in str(error).splitlines() if line.startswith("- ")]
         return Row(name, "refused", note=(reasons or [str(error)])[0].split(": ", 1)[-1])
+    differs = options.simulator == "numpy" and where_numpy_differs(
+        Reading(script.net, script.namespace).codes
+    )
+    simulator = "cpp_standalone" if differs else options.simulator
     dt = min(clock.dt for clock in model.program.clocks if clock.dt)
     report = compare(
         model,
         script.net,
-        simulators=options.simulator,
+        simulators=simulator,
         duration=options.steps * dt * brian2.second,
         namespace=script.namespace,
     )
     print(report)
-    errors = report.verdicts[options.simulator].errors.values()
+    errors = report.verdicts[simulator].errors.values()
     error = max((each.relative for each in errors), default=0.0)
     if report.matches:
-        return Row(name, "match", report.spikes_compared, error)
+        return Row(name, "match", report.spikes_compared, error, f"on {simulator}" * bool(differs))
     note = f"{report.spike_mismatches} spikes differ; {report.first_divergence}"
     return Row(name, "MISMATCH", report.spikes_compared, error, note)
 

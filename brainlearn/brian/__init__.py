@@ -8,7 +8,9 @@ from brainlearn.brian.cells import (
     stored_names,
 )
 from brainlearn.brian.equation_files import load_equations
+from brainlearn.brian.fork import results_of
 from brainlearn.brian.logs import mark_as_used
+from brainlearn.brian.python import Stimuli
 from brainlearn.brian.read import (
     Choices,
     Reading,
@@ -16,15 +18,18 @@ from brainlearn.brian.read import (
     callers_namespace,
     refuse_overlap,
     spike_train_of,
+    where_numpy_differs,
 )
 from brainlearn.brian.rewrite import function
-from brainlearn.brian.script import ScriptError, capture_script
+from brainlearn.brian.script import Run, ScriptError, capture, runs_of_script
 from brainlearn.brian.simulate import (
     Batch,
     Recording,
     Spikes,
+    advance,
     changing_arrays,
     check_simulator,
+    default_simulator,
     dimensions_of,
     events_of,
     members_of,
@@ -52,16 +57,20 @@ __all__ = [
     "Origin",
     "Reading",
     "Recording",
+    "Run",
     "ScriptError",
     "Spikes",
+    "Stimuli",
+    "advance",
     "array_name",
     "as_list",
     "callers_namespace",
-    "capture_script",
+    "capture",
     "changing_arrays",
     "check_simulator",
     "check_single_cell",
     "copies_of",
+    "default_simulator",
     "dimensions_of",
     "events_of",
     "function",
@@ -76,11 +85,14 @@ __all__ = [
     "origin_of",
     "recorded_element",
     "refuse_overlap",
+    "results_of",
     "run_batch",
+    "runs_of_script",
     "scratch_folder",
     "spike_train_of",
     "stored_names",
     "watcher",
+    "where_numpy_differs",
     "write_arrays",
     "write_values",
 ]

@@ -1,13 +1,15 @@
-"""Run an ordinary Brian2 script as far as its first run, and take its network."""
+"""Run ordinary Brian2 code, and take its network at each run."""
 
+import gc
 import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from importlib import import_module
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from queue import SimpleQueue
 from types import ModuleType
@@ -15,7 +17,7 @@ from typing import Any
 from unittest.mock import patch
 
 import matplotlib
-from brian2 import Network, Quantity, second
+from brian2 import Network, Quantity, second, set_device
 from brian2.core.namespace import get_local_namespace
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 
@@ -23,30 +25,69 @@ from brainlearn.brian.read import ordinary_network
 
 
 class ScriptError(ValueError):
-    """A script failed, or ended, before its first run."""
+    """A script failed, or ended without a run."""
 
 
 @dataclass(frozen=True)
-class Script:
-    """A network that is about to run, with the duration and names that its ``run`` would use."""
+class Run:
+    """A network that is about to run, with the duration and names that its ``run`` would use.
+
+    ``original`` is the same, unless that is Brian2's magic network.
+    """
 
     net: Network
     duration: Quantity
     namespace: dict[str, Any]
+    original: Network = field(repr=False)
 
 
-def capture_script(path: str | Path) -> Script:
-    """Execute a script in this process up to its first run that takes any time.
+def capture(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Run:
+    """Call a function up to its first run that takes any time, and take its network.
 
-    ``set_device`` has no effect there, so that the network's values can be read, and no window
-    opens. Whatever else the script sets, such as preferences or a seed, stays set.
+    Nothing after that happens, not even a ``finally``. ``set_device`` has no effect, so that the
+    network's values can be read. Whatever else the function sets, such as a seed, stays set.
+
+    Returns
+    -------
+    Run
+        It has ``net``, ``namespace`` and ``duration``, to be given to `mirror` and to the model.
     """
-    path = Path(path)
-    folder = str(path.resolve().parent)
+    with closing(_runs(partial(function, *args, **kwargs))) as runs:
+        for run in runs:
+            return run
+    raise ScriptError(f"{getattr(function, '__name__', function)} ended without calling run")
+
+
+def runs_of_script(path: str | Path, arguments: Sequence[str] = ()) -> Generator[Run, None, None]:
+    """Execute a script in this process, in which no window opens.
+
+    It waits at each run, which the caller must carry out before asking for the next.
+    """
+    path, count = Path(path), 0
     if path.suffix == ".ipynb":
         raise ScriptError(f"{path} is a notebook: export it as a script, or call bl.compare in it")
-    source, process, real_run = path.read_bytes(), os.getpid(), Network.run
-    outcomes = SimpleQueue[Script | BaseException]()
+    source, folder = path.read_bytes(), str(path.resolve().parent)
+
+    def execute() -> None:
+        try:
+            exec(compile(source, str(path), "exec"), vars(main))
+        except BaseException as error:
+            if not (count and isinstance(error, SystemExit) and not error.code):
+                raise _explained(error, path) from error
+
+    sys.path.append(folder)  # for what a network_operation imports later
+    with _as_main_script(path, arguments) as main, closing(_runs(execute)) as runs:
+        for run in runs:
+            count += 1
+            yield run
+    if not count:
+        raise ScriptError(f"{path} ended without calling run")
+
+
+def _runs(action: Callable[[], Any]) -> Generator[Run, None, None]:
+    """An action that is given up waits for good: its ``finally`` may overwrite saved results."""
+    process, real_run = os.getpid(), Network.run
+    outcomes, go_on = SimpleQueue[Run | BaseException | None](), threading.Semaphore(0)
 
     def run(
         net: Network,
@@ -65,51 +106,61 @@ def capture_script(path: str | Path) -> Script:
             real_run(net, duration, namespace=names)
             return
         net.check_dependencies()  # the magic network deactivates objects here
-        outcomes.put(Script(ordinary_network(net), duration, names))
-        # It waits for good. Unwinding would run the script's `finally`, which may save results.
-        threading.Event().wait()
+        outcomes.put(Run(ordinary_network(net), duration, names, net))
+        go_on.acquire()
+        net._profiling_info = [(obj.name, 0 * second) for obj in net.objects] if profile else None
 
     def execute() -> None:
         try:
-            exec(compile(source, str(path), "exec"), vars(main))
-            outcomes.put(ScriptError(f"{path} ended without calling run"))
+            action()
+            outcomes.put(None)
         except BaseException as error:
-            outcomes.put(_explained(error, path))
+            outcomes.put(error)
 
-    with _as_main_script(path) as main, patch.object(Network, "run", run):
-        runner = threading.Thread(target=execute, daemon=True)
-        runner.start()
-        outcome = outcomes.get()
+    runner = threading.Thread(target=execute, daemon=True)
+    for resume in chain([runner.start], repeat(go_on.release)):
+        with patch.object(Network, "run", run), _on_the_runtime_device():
+            resume()
+            outcome = outcomes.get()
+        if not isinstance(outcome, Run):
+            break
+        yield outcome
     if isinstance(outcome, BaseException):
         raise outcome
-    sys.path.append(folder)  # for what a network_operation imports
-    return outcome
+
+
+@contextmanager
+def _on_the_runtime_device() -> Iterator[None]:
+    """Modules hold ``set_device`` itself, so it is its code that is swapped."""
+    own, set_device.__code__ = set_device.__code__, _stay.__code__
+    try:
+        yield
+    finally:
+        set_device.__code__ = own
 
 
 def _explained(error: BaseException, path: Path) -> ScriptError:
     if isinstance(error, SystemExit):
-        return ScriptError(f"{path} exited before its first run, with {error.code!r}")
+        return ScriptError(f"{path} exited with {error.code!r}")
     frames = traceback.extract_tb(error.__traceback__)
     lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-    explained = ScriptError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}")
-    explained.__cause__ = error
-    return explained
+    return ScriptError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}")
 
 
 @contextmanager
-def _as_main_script(path: Path) -> Iterator[ModuleType]:
+def _as_main_script(path: Path, arguments: Sequence[str]) -> Iterator[ModuleType]:
     main = ModuleType("__main__")
     main.__file__ = str(path)
     with ExitStack() as stack:
         # pickle and dataclasses look a script's classes up there.
         stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
         sys.modules["__main__"] = main
-        stack.enter_context(patch.object(sys, "argv", [str(path)]))
+        gc.freeze()  # every run collects garbage, which takes long with torch loaded
+        stack.callback(gc.unfreeze)
+        stack.enter_context(patch.object(sys, "argv", [str(path), *arguments]))
         stack.enter_context(patch.object(sys, "path", [str(path.resolve().parent), *sys.path]))
         for stream in "stdout", "stderr":  # which the script may leave redirected
             stack.callback(setattr, sys, stream, getattr(sys, stream))
-        for module in ("brian2", "brian2.only", "brian2.devices", "brian2.devices.device"):
-            stack.enter_context(patch.object(import_module(module), "set_device", _stay))
         stack.callback(matplotlib.use, matplotlib.get_backend())
         matplotlib.use("agg")
         stack.enter_context(patch.object(matplotlib, "use", _stay))

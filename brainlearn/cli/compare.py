@@ -20,20 +20,25 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from brainlearn.brian import check_simulator
+    from brainlearn.comparison import Comparisons, Protocol, compare_runs
 
-    simulators = args.simulator or ["cpp_standalone"]
-    for simulator in simulators:
+    for simulator in args.simulator or ():
         check_simulator(simulator)
-    subject = load_subject(args)
-    model = subject.model
-    if model is None:
-        model = bl.mirror(subject.net, namespace=subject.options["namespace"])
-    report = bl.compare(
-        model, subject.net, *subject.tensors, simulators=simulators, **subject.options
-    )
-    print(report)
+    subject, reports = load_subject(args), Comparisons()
+    if isinstance(subject, Protocol):
+        runs = compare_runs(subject, args.simulator, args.trials)
+    else:
+        given = subject.model, subject.net, *subject.tensors
+        runs = iter([bl.compare(*given, simulators=args.simulator, **subject.options)])
+    for number, report in enumerate(runs, 1):
+        print(f"\nRun {number}. " * (number > 1) + str(report), flush=True)
+        reports.runs.append(report)
+    if len(reports.runs) > 1:
+        print(f"\n{reports.summary()}")
     if args.json:
-        report.to_json(args.json)
+        reports.to_json(args.json)
     if args.plot:
-        report.plot(args.plot)
-    return 0 if report.matches else 1
+        reports.plot(args.plot)
+    if isinstance(subject, Protocol) and subject.failure:
+        raise subject.failure
+    return 0 if reports.matches else 1

@@ -28,8 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name == chosen:
             command = import_module(f"brainlearn.cli.{name}")
             command.add_arguments(own_parser)
-    args = parser.parse_args(arguments)
-    args.words = arguments
+    own = arguments.index("--") if "--" in arguments and chosen != "train" else len(arguments)
+    args = parser.parse_args(arguments[:own])
+    args.words, args.script_arguments = arguments, arguments[own + 1 :]
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)

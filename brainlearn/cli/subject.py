@@ -4,9 +4,14 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-SIMULATOR_HELP = "numpy, cython, cpp_standalone (the default) or cuda_standalone"
+if TYPE_CHECKING:
+    from brainlearn.comparison import Protocol
+
+SIMULATOR_HELP = (
+    "numpy, cython, cpp_standalone (the default, if it can run the network) or cuda_standalone"
+)
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "second": 1.0}
 
 
@@ -45,10 +50,10 @@ def add_shared_arguments(parser: ArgumentParser) -> None:
         "source",
         type=Path,
         metavar="SCRIPT_OR_FOLDER",
-        help="a Brian2 script, which is executed up to its first run, or a folder written by "
-        "'brainlearn train'",
+        help="a Brian2 script, which is followed through all its runs and gets what comes after "
+        "--, or a folder written by 'brainlearn train'",
     )
-    add("--duration", type=_seconds, help="such as 100ms (default: that of the first run)")
+    add("--duration", type=_seconds, help="such as 100ms: the most that a script runs in all")
     add("--trials", type=_whole_number, help="how many trials (default: 1, or a folder's examples)")
     add("--seed", type=_whole_number, help="fixes the noise of the run (default: 0)")
     add("--json", type=output_file, metavar="FILE", help="save the report")
@@ -57,7 +62,7 @@ def add_shared_arguments(parser: ArgumentParser) -> None:
 
 @dataclass(frozen=True)
 class Subject:
-    """A script has no ``model``. ``options`` are the keywords for ``compare`` or ``simulate``."""
+    """``options`` are the keywords for ``compare`` or ``simulate``."""
 
     net: Any
     model: Any
@@ -65,7 +70,7 @@ class Subject:
     options: dict[str, Any]
 
 
-def load_subject(args: Namespace) -> Subject:
+def load_subject(args: Namespace) -> "Subject | Protocol":
     from brainlearn.recipes.runs import OWN_FILES
 
     for output in filter(None, (args.json, args.plot, getattr(args, "out", None))):
@@ -75,16 +80,15 @@ def load_subject(args: Namespace) -> Subject:
             raise ValueError(f"{output} is part of the run, which saving would overwrite")
     from brian2 import second
 
-    if args.source.is_dir():
-        from brainlearn.recipes import load_run
+    if not args.source.is_dir():
+        from brainlearn.comparison import Protocol
 
-        net, model, tensors, options = load_run(args.source)
-    else:
-        from brainlearn.brian import capture_script
+        return Protocol(args.source, args.script_arguments, args.duration, args.seed or 0)
+    from brainlearn.recipes import load_run
 
-        script = capture_script(args.source)
-        net, model, tensors = script.net, None, ()
-        options = {"duration": script.duration, "namespace": script.namespace}
+    if args.script_arguments:
+        raise ValueError(f"only a script takes arguments after --, and {args.source} is none")
+    net, model, tensors, options = load_run(args.source)
     if args.trials is not None and tensors:
         if args.trials > len(tensors[0]):
             raise ValueError(f"{args.source} has only {len(tensors[0])} example trials")

@@ -14,10 +14,12 @@ from brainlearn.brian import (
     Counterpart,
     callers_namespace,
     check_simulator,
+    default_simulator,
     dimensions_of,
     events_of,
     recorded_element,
     spike_train_of,
+    where_numpy_differs,
 )
 from brainlearn.comparison.differences import (
     compare_events,
@@ -50,7 +52,7 @@ def compare(
     model: Mirror,
     net: Network,
     *tensors: Tensor,
-    simulators: str | Sequence[str] = "cpp_standalone",
+    simulators: str | Sequence[str] | None = None,
     duration: Quantity | None = None,
     trials: int | None = None,
     seed: Any = 0,
@@ -68,7 +70,8 @@ def compare(
     tensors, duration, trials, seed
         As for a call of the model.
     simulators
-        Any of ``"numpy"``, ``"cython"``, ``"cpp_standalone"`` and ``"cuda_standalone"``.
+        Any of ``"numpy"``, ``"cython"``, ``"cpp_standalone"`` and ``"cuda_standalone"``. The
+        default is ``"cpp_standalone"`` or, for a network that runs Python, one that can.
     namespace
         Where names resolve, as in ``run``. By default, around this call. A name that is not there
         means what it did when the network was mirrored.
@@ -76,13 +79,8 @@ def compare(
         How far a value may differ, as a fraction of its variable's largest magnitude. By default
         1e-6, or 1e-3 if Brian2 holds a changing variable in float32.
     """
-    simulators = [*dict.fromkeys([simulators] if isinstance(simulators, str) else simulators)]
     if not isinstance(model, Mirror):
         raise TypeError(f"compare takes the result of bl.mirror first, not {type(model).__name__}")
-    if not simulators:
-        raise ValueError("name at least one simulator")
-    for simulator in simulators:
-        check_simulator(simulator)
     if tolerance is not None and not 0 <= tolerance < 1:
         raise ValueError(f"tolerance is a fraction from 0 to 1, not {tolerance}")
     program, seed = model.program, 0 if seed is None else seed
@@ -93,6 +91,12 @@ def compare(
     tensors = tuple(x.coalesce() if x.is_sparse else x for x in tensors)
     network = Counterpart(model.origin, net, callers_namespace(namespace))
     reading, names = network.reading, network.names
+    simulators = default_simulator(reading) if simulators is None else simulators
+    simulators = [*dict.fromkeys([simulators] if isinstance(simulators, str) else simulators)]
+    if not simulators:
+        raise ValueError("name at least one simulator")
+    for simulator in simulators:
+        check_simulator(simulator)
     inputs = [(network.input(given), x) for given, x in zip(program.inputs, tensors, strict=True)]
     own_events, their_events, unmatched = _events_to_watch(model, network)
     streams = {names[name]: each for name, each in program.noise_streams.items() if name in names}
@@ -139,8 +143,19 @@ def compare(
             first_spike_divergence=with_distance(verdict.first_spike_divergence),
         )
     differences = [*network.differences, *_differing_values(model, network)]
+    causes = []
+    if "numpy" in verdicts and verdicts["numpy"].first_divergence is not None:
+        causes = where_numpy_differs(reading.codes)
     return Comparison(
-        verdicts, results, differences, unmatched + misfits, tolerance, seed, their_events, rounding
+        verdicts,
+        results,
+        differences,
+        unmatched + misfits,
+        tolerance,
+        seed,
+        their_events,
+        rounding,
+        causes,
     )
 
 

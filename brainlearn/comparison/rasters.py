@@ -1,6 +1,6 @@
 """Draw several results of one network on top of each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,29 +23,40 @@ _STYLES: list[dict[str, Any]] = [
 
 
 def overlaid_rasters(
-    results: Mapping[str, RecordedResult],
-    watched: Mapping[str, tuple[str, str]],
+    runs: Sequence[tuple[Mapping[str, RecordedResult], Mapping[str, tuple[str, str]]]],
     trial: int,
     title: str,
     mark: tuple[str, float, int] | None = None,
     path: str | Path | None = None,
 ) -> Figure:
-    """A panel for each watched (group, event). ``mark`` is a (group, time, neuron) to point at."""
-    first = next(iter(results.values()))
+    """Each run has every side's result, and its watched (group, event)s, which get a panel each.
+
+    Runs are laid end to end. ``mark`` is a (group, time, neuron) to point at.
+    """
+    first = next(iter(runs[0][0].values()))
     if not 0 <= trial < first.trials:
         raise IndexError(f"there is no trial {trial}; the run has {first.trials}")
-    shown = sorted(watched, key=lambda name: not mark or watched[name][0] != mark[0])
-    shown = [name for name in watched if name in shown[:_MOST_PANELS]]
-    sizes = [first.member(name).size for name in shown] or [1]
+    spikes: dict[tuple[str, str], dict[str, list[np.ndarray]]] = {}
+    size_of, end = {}, first.schedule.start
+    for results, watched in runs:
+        for side, result in results.items():
+            for name, source in watched.items():
+                times, neurons = (result.recording.row(f"{name}.{x}", trial) for x in "ti")
+                found = np.stack([times + (end - result.schedule.start), neurons])
+                spikes.setdefault(source, {}).setdefault(side, []).append(found)
+                size_of[source] = result.member(name).size
+        end += result.schedule.duration
+    shown = sorted(spikes, key=lambda source: not mark or source[0] != mark[0])
+    shown = [source for source in spikes if source in shown[:_MOST_PANELS]]
+    sizes, sides = [size_of[source] for source in shown] or [1], {x: 0 for r, _ in runs for x in r}
     heights = np.clip(np.sqrt(sizes) / 4, 1, 3.5)
     figure = _new_figure(path is not None, figsize=(9, 1.1 + heights.sum()), layout="constrained")
     panels = figure.subplots(len(sizes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    styles = dict(zip(results, _STYLES if len(results) > 1 else _STYLES[1:], strict=False))
-    for panel, name, size, height in zip(panels, shown, sizes, heights, strict=False):
-        group, event = watched[name]
+    styles = dict(zip(sides, _STYLES if len(sides) > 1 else _STYLES[1:], strict=False))
+    for panel, (group, event), size, height in zip(panels, shown, sizes, heights, strict=False):
         points = float(np.clip(120 * height / size, 3.5, 7))
-        for side, style in styles.items():
-            times, neurons = (results[side].recording.row(f"{name}.{x}", trial) for x in "ti")
+        for side, parts in spikes[group, event].items():
+            (times, neurons), style = np.hstack(parts), styles[side]
             sized = style | {"markersize": points * style["markersize"]}
             panel.plot(times * 1e3, neurons, linestyle="", rasterized=True, **sized)
         if mark and mark[0] == group:
@@ -57,7 +68,7 @@ def overlaid_rasters(
     if not shown:
         panels[0].text(0.5, 0.5, "no group can spike", ha="center", transform=panels[0].transAxes)
         panels[0].set_yticks([])
-    start, duration = first.schedule.start * 1e3, first.schedule.duration * 1e3 or 1
+    start, duration = first.schedule.start * 1e3, (end - first.schedule.start) * 1e3 or 1
     panels[-1].set(xlabel="time (ms)", xlim=(start, start + duration))
     handles = [
         Line2D([], [], linestyle="", label=side, **style | {"markersize": 8 * style["markersize"]})
@@ -67,7 +78,7 @@ def overlaid_rasters(
         ring = {"marker": "o", "color": "red", "fillstyle": "none", "linestyle": ""}
         handles.append(Line2D([], [], label="first divergence", **ring))  # type: ignore[arg-type]
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
-    hidden = len(watched) - len(shown)
+    hidden = len(spikes) - len(shown)
     figure.suptitle(title + f"; {hidden} more groups not shown" * bool(hidden), fontsize=11)
     if path is not None:
         figure.savefig(path, dpi=150)

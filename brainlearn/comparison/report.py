@@ -13,6 +13,10 @@ from brian2.units.fundamentalunits import get_or_create_dimension
 from brainlearn.comparison.recorded import RecordedResult
 
 MIRROR = "mirror"
+_NUMPY_DIFFERS = (
+    "The cause is that Brian2's numpy target differs from its compiled ones, which the mirror "
+    "follows. Compare with cython or cpp_standalone:"
+)
 
 
 def with_units(value: float, dimensions: Sequence[float]) -> str:
@@ -118,6 +122,8 @@ class Comparison:
         The groups and variables that one side lacks or has in another shape.
     rounding
         How the model fares in float32, or None if it is a float64 one.
+    numpy_faults
+        If numpy's target has diverged, the code that it computes otherwise than the compiled ones.
     """
 
     verdicts: dict[str, Verdict]
@@ -129,6 +135,7 @@ class Comparison:
     # The extra monitors, each with the (group, event) that it watches.
     watched: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     rounding: Rounding | None = None
+    numpy_faults: list[str] = field(default_factory=list)
 
     @property
     def spikes_compared(self) -> int:
@@ -160,8 +167,11 @@ class Comparison:
     @property
     def matches(self) -> bool:
         """The same spikes, values within ``tolerance`` of each variable's scale, and no drift."""
-        compared = bool(self.spikes_compared or self.values_compared)
-        return compared and self.first_divergence is None and not (self.unmatched or self.drifts)
+        return bool(self.spikes_compared or self.values_compared) and not self.differs
+
+    @property
+    def differs(self) -> bool:
+        return self.first_divergence is not None or bool(self.unmatched or self.drifts)
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -205,6 +215,7 @@ class Comparison:
             moved = f"{self.rounding.moved_spikes:,} spikes differ from those in float64"
             sections.append(f"In float32, {moved}, which rounding explains.")
         lists = {"The model and the network differ:": self.differences}
+        lists[_NUMPY_DIFFERS] = self.numpy_faults
         lists["These could not be compared:"] = self.unmatched
         lists["In float32 the model drifts, so mirror it with dtype=torch.float64:"] = self.drifts
         sections += ["\n- ".join([title, *lines]) for title, lines in lists.items() if lines]
@@ -228,6 +239,7 @@ class Comparison:
             "first_divergence": first and asdict(first),
             "differences": self.differences,
             "unmatched": self.unmatched,
+            "numpy_faults": self.numpy_faults,
             "rounding": self.rounding and asdict(self.rounding),
             "seconds": self.seconds,
             "simulators": {name: asdict(verdict) for name, verdict in self.verdicts.items()},
@@ -254,7 +266,7 @@ class Comparison:
             trial = first.trial if first else 0
         mark = (first.object, first.time, first.neuron) if first and first.trial == trial else None
         title = f"{self._headline()} (trial {trial} shown)"
-        return overlaid_rasters(self.results, self.watched, trial, title, mark, path)
+        return overlaid_rasters([(self.results, self.watched)], trial, title, mark, path)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -18,6 +18,7 @@ from brainlearn.brian import (
     callers_namespace,
     changing_arrays,
     check_simulator,
+    default_simulator,
     mark_as_used,
     members_of,
     noise_streams,
@@ -32,7 +33,7 @@ from brainlearn.model import batch_size, check_tensors, noise_keys, schedule_of
 def simulate(
     net: Network,
     inputs: Mapping[Any, Tensor] | Sequence[tuple[Any, Tensor]] | None = None,
-    simulator: str = "cpp_standalone",
+    simulator: str | None = None,
     duration: Quantity | None = None,
     trials: int | None = None,
     seed: Any = None,
@@ -47,7 +48,8 @@ def simulate(
     inputs
         Maps what `mirror` takes as ``inputs`` to tensors of the same shapes, in SI units.
     simulator
-        ``"numpy"``, ``"cython"``, ``"cpp_standalone"`` or ``"cuda_standalone"``.
+        ``"numpy"``, ``"cython"``, ``"cpp_standalone"`` or ``"cuda_standalone"``. The default is
+        ``"cpp_standalone"`` or, for a network that runs Python, one that can.
     duration
         A Brian2 time. By default, the length of the inputs.
     trials
@@ -62,12 +64,12 @@ def simulate(
     Result
         As from a mirror, in float64. It also has ``seconds`` and ``events(monitor)``.
     """
-    check_simulator(simulator)
     namespace = callers_namespace(namespace)
     pairs = [*inputs.items()] if isinstance(inputs, Mapping) else [] if inputs is None else inputs
     if not isinstance(pairs, list | tuple) or not all(isinstance(p, list | tuple) for p in pairs):
         raise TypeError("inputs maps each input to its tensor, as in inputs={pixels: x}")
     reading = Reading(net, namespace)
+    check_simulator(simulator := default_simulator(reading) if simulator is None else simulator)
     given, tensors = reading.inputs(item for item, _ in pairs), [tensor for _, tensor in pairs]
     clocks = tuple(reading.catalogue.clocks.values())
     schedule, keys = plan_run(given, clocks, reading.now, tensors, duration, trials, seed)

@@ -192,13 +192,18 @@ class Adjoint:
 
     def _reverse(self, operation: Operation, arrays: Container[Array]) -> Operation:
         stores = [store for store in operation.stores if store.array in self._varied]
-        seeds = [(store.value, gradient_of(store.array).at(store.index)) for store in stores]
-        gradients = backpropagate(seeds, arrays)
-        results = []
-        for store in stores:
-            if not store.adds and store.array.role is Role.STATE:
-                rest = gradients.pop(store.target, ZERO)
-                results.append(Store(gradient_of(store.array), store.index, rest))
+        entangled = operation.entangled
+        seeds, replaced = [], [s for s in stores if not s.adds and s.array.role is Role.STATE]
+        for place, store in enumerate(stores):
+            seed = gradient_of(store.array).at(store.index)
+            for later in stores[place + 1 :] if entangled else ():
+                if later.array is store.array and not later.adds:  # which may overwrite it
+                    seed = apply("where", apply("eq", later.index, store.index), 0, seed)
+            seeds.append((store.value, seed))
+        gradients, results = backpropagate(seeds, arrays), []
+        for store in replaced:
+            rest = ZERO if entangled else gradients.pop(store.target, ZERO)
+            results.append(Store(gradient_of(store.array), store.index, rest))
         results += [
             Store(gradient_of(load.array), load.index, gradient, adds=True)
             for load, gradient in gradients.items()

@@ -22,6 +22,8 @@ from brainlearn.ir import (
 
 _NO_EVENT = convert(FALSE, DType.EVENT)
 _KEEP_INFINITIES = {"where", "gate", "convert", "neg", "mul", "add"}
+_SINGULAR = {"pow", "sqrt", "exp", "expm1", "exprel", "sinh", "cosh"}
+_SINGULAR |= {"log", "log10", "log1p", "arcsin", "arccos"}
 
 
 def _rules(node: Expr) -> list[tuple[Expr, str]]:
@@ -92,6 +94,14 @@ def values_only(roots: list[Expr]) -> list[Expr]:
 def zero_with_slope(slope: Expr | float, along: Expr) -> Expr:
     """A value that is always zero, and yet has this derivative with respect to ``along``."""
     return apply("fire", FALSE, slope, along)
+
+
+def has_poles(node: Expr) -> bool:
+    """Whether some state could make an operator's value, or its slope, infinite or NaN."""
+    if node.op == "pow" and node.args[1].op == "constant" and node.args[1].value in range(9):
+        return False
+    decisive = node.args[1:] if node.op == "div" else node.args if node.op in _SINGULAR else ()
+    return any(load.array.role is Role.STATE for load in loads(decisive))
 
 
 def harmless_unless(event: Expr, node: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -87,6 +88,16 @@ class Operation:
     def serial(self) -> bool:
         """Whether several elements may overwrite one place, each seeing the result of the last."""
         return self.size > 1 and any(store.may_overwrite_another for store in self.stores)
+
+    @property
+    def entangled(self) -> bool:
+        """Whether it is serial, and comes to an array that it writes by more than one index."""
+        places = {*self.reads, *(store.target for store in self.stores)} if self.serial else ()
+        return any(
+            place.array is store.array and place.index is not store.index
+            for store in self.stores
+            for place in places
+        )
 
     def rewritten(self, rewrite: Callable[[list[Expr]], list[Expr]]) -> Operation:
         parts = iter(rewrite(self.expressions))
@@ -237,7 +248,7 @@ class Program:
     ``values`` holds each array's initial or constant value in SI units, and ``dimensions`` its
     powers of the seven base units. ``noise_streams`` numbers the objects that draw random numbers.
     ``equations`` has the rate of change of each integrated variable. Nothing runs those: defaults
-    are derived from them.
+    are derived from them. ``stimuli`` has the width of each table that callbacks fill for a call.
     """
 
     operations: tuple[Operation, ...]
@@ -254,9 +265,21 @@ class Program:
     delays: dict[str, Delays] = field(default_factory=dict)
     bypasses_upstrokes: bool = False
     sampling: float = 0
+    stimuli: dict[Name, int] = field(default_factory=dict)
 
     def with_each(self, rewrite: Callable[[Operation], Operation]) -> Program:
         return replace(self, operations=tuple(map(rewrite, self.operations)))
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.noise_streams or self.stimuli)
+
+    @property
+    def row_sizes(self) -> dict[Name, int]:
+        """Of the arrays whose number of rows each call sets."""
+        timed = (given for given in self.inputs if given.kind is InputKind.TIMED)
+        sizes = {name: math.prod(x.row_shape) for x in timed for name in x.selection.arrays}
+        return sizes | self.stimuli
 
     @property
     def state(self) -> list[Array]:

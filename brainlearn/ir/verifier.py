@@ -10,14 +10,13 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-import numpy as np
 import torch
 
 from brainlearn.ir.constants import Constants
 from brainlearn.ir.expr import ELEMENT, Array, DType, Expr, Role, loads, offset_of, walk
 from brainlearn.ir.names import Kind
 from brainlearn.ir.operators import OPERATORS
-from brainlearn.ir.program import InputKind, Operation, Program, Store, row_count
+from brainlearn.ir.program import Operation, Program, Store, row_count
 from brainlearn.ir.ranges import Range, Ranges
 
 _SOME_ROWS = 1009  # stands for the length of a timed input, which each call sets
@@ -47,10 +46,9 @@ class Verifier:
         self._constants, self._ranges = constants, Ranges(constants, changing)
         self._checked_definitions: set[Array] = set()
         self._sizes: dict[str, int] = {}
-        for given in program.inputs:
-            for name in given.selection.arrays if given.kind is InputKind.TIMED else ():
-                self._ranges.known[row_count(name)] = _SOME_ROWS, _SOME_ROWS
-                self._sizes[name] = _SOME_ROWS * int(np.prod(given.row_shape))
+        for name, size in program.row_sizes.items():
+            self._ranges.known[row_count(name)] = _SOME_ROWS, _SOME_ROWS
+            self._sizes[name] = _SOME_ROWS * size
 
     def operations(self, operations: Iterable[Operation]) -> None:
         for operation in operations:

@@ -13,7 +13,7 @@ from torch import Tensor
 from brainlearn.backends import Call, Outcome
 from brainlearn.errors import DivergenceError
 from brainlearn.gradients import may_be_set_infinite
-from brainlearn.ir import DType, Name, Program, Schedule
+from brainlearn.ir import DType, Kind, Name, Program, Schedule
 from brainlearn.lowering import is_resident
 
 _CHECKED: ContextVar[bool | None] = ContextVar("checked", default=None)
@@ -39,6 +39,7 @@ class FiniteCheck:
         stores = (store for operation in program.operations for store in operation.stores)
         spared = {store.array for store in stores if may_be_set_infinite(store.value)}
         spared |= {*filter(is_resident, program.state), *program.records_at_events}
+        spared |= {array for array in program.state if array.name.kind is Kind.SCRATCH}
         self._variables, self._records = (
             [each.name for each in arrays if each.dtype is DType.REAL and each not in spared]
             for arrays in (program.state, program.records)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from brainlearn.backends import Backend, Call, Outcome, make_backend
+from brainlearn.brian import Stimuli
 from brainlearn.host import on_host
 from brainlearn.ir import (
     CALL_START,
@@ -56,7 +57,9 @@ class Engine:
         backend: str,
         dtype: torch.dtype,
         device: torch.device,
+        stimuli: Stimuli | None,
     ) -> None:
+        self._stimuli = stimuli
         self._program, self._trained, self.dtype, self.device = program, trained, dtype, device
         bounds = _bounds(program, trained)
         prepared = prepare(program, dtype is torch.float32, bounds)
@@ -81,8 +84,6 @@ class Engine:
 
     def carried(self, state: State) -> dict[str, Tensor]:
         sizes = {array.name: array.size for array in self._carried}
-        if not isinstance(state, State):
-            raise TypeError(f"state takes an earlier result's .state, not {type(state).__name__}")
         if {name: value.shape[1] for name, value in state.values.items()} != sizes:
             raise ValueError("this state comes from another network")
         return {name: value.to(self.constants.device) for name, value in state.values.items()}
@@ -190,6 +191,9 @@ class Engine:
                     live[name] = partial(_as_rows, tensor)
                     number(row_count(name), [tensor.shape[1]])
         if keys is not None:
+            for name, table in (self._stimuli(schedule, keys) if self._stimuli else {}).items():
+                live[name] = partial(_as_rows, torch.as_tensor(table, device=self.device))
+                number(row_count(name), [table.shape[1]])
             for array, key in zip(noise.KEYS, keys.T, strict=True):
                 number(array, key.copy())
         return live
@@ -199,7 +203,7 @@ def _bounds(program: Program, trained: Sequence[TrainedValue]) -> dict[str, tupl
     """The arrays that differ between calls, with the least and greatest values they can take."""
     spans = [(value.selection, value.low, value.high) for value in trained]
     spans += [(given.selection, -math.inf, math.inf) for given in program.inputs]
-    bounds: dict[str, tuple[float, float]] = {}
+    bounds = dict.fromkeys(map(str, program.stimuli), (-math.inf, math.inf))
     for selection, low, high in spans:
         for name in selection.arrays:
             known = bounds.get(name, (low, high))

@@ -206,7 +206,9 @@ class Mirror(nn.Module):
         if key not in self._engines:
             program = rewrite(self.program) if rewrite else self.program
             with own_modes(self.device):
-                self._engines[key] = Engine(program, self.trained, self._backend_name, *key[:2])
+                self._engines[key] = Engine(
+                    program, self.trained, self._backend_name, *key[:2], self.origin.stimuli
+                )
         return self._engines[key]
 
     def forward(
@@ -248,15 +250,16 @@ class Mirror(nn.Module):
         """A call's schedule, its number of trials, the keys of their noise, and its seed."""
         program = self.program
         check_tensors(program.inputs, tensors)
-        carried = {} if state is None else self._engine().carried(state)
-        trials = batch_size([*tensors, *carried.values()], trials)
+        if not isinstance(state, State | None):
+            raise TypeError(f"state takes an earlier result's .state, not {type(state).__name__}")
+        trials = batch_size([*tensors, *(state.values.values() if state else ())], trials)
         start_time = program.start_time if state is None else state.time
         schedule = schedule_of(program.inputs, program.clocks, tensors, start_time, duration)
         if seed is None and state is not None:
             seed = state.seed
-        elif seed is None and program.noise_streams:
+        elif seed is None and program.is_random:
             seed = int(torch.randint(2**62, (), device="cpu"))
-        if seed is None and not program.noise_streams:
+        if seed is None and not program.is_random:
             return schedule, trials, None, None
         return schedule, trials, noise_keys(0 if seed is None else seed, trials), seed
 

@@ -51,7 +51,7 @@ class Objective(nn.Module):
         """Tie noise to the example, so that neither its batch nor its process can change it."""
         unseeded = options.get("seed") is None and options.get("state") is None
         trials = len(tensors[0]) if tensors else options.get("trials")
-        if not (mirror.program.noise_streams and unseeded and trials == len(self._seeds)):
+        if not (mirror.program.is_random and unseeded and trials == len(self._seeds)):
             return None
         self._seeds = self._seeds + np.uint64(_STRIDE)  # a second call draws afresh
         return tensors, options | {"seed": self._seeds.tolist()}

@@ -13,7 +13,7 @@ SOURCES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
     for path in PACKAGE.rglob("*.py")
 }
-COMPILER = ["ir", "gradients", "lowering", "backends", "brian", "model"]
+COMPILER = ["ir", "gradients", "lowering", "backends", "tracing", "brian", "model"]
 ORDER = [
     "errors",
     "files",

@@ -154,7 +154,7 @@ def main():
     try:
         run(0*ms)
         with contextlib.redirect_stdout(io.StringIO()):
-            run(10*ms, report="text")
+            run(20*ms, report="text")
     finally:
         open("../earlier results", "w").close()
     raise SystemExit("past the first run")
@@ -174,7 +174,8 @@ UNKNOWN_NAME = "from brian2 import *\ncells = NeuronGroup(1, 'dv/dt = 1/tau : 1'
 @pytest.fixture
 def script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(bl, "mirror", lambda *a, f=bl.mirror, **k: f(*a, **k, backend="torch"))
+    on_torch = lambda *args, **options: bl.mirror(*args, **options, backend="torch")  # noqa: E731
+    monkeypatch.setattr("brainlearn.comparison.protocols.mirror", on_torch)
     path = tmp_path / "my script.py"
     path.write_text(SCRIPT, encoding="utf-8-sig", newline="\r\n")
     return path
@@ -191,7 +192,7 @@ def test_commands_take_an_ordinary_script(script, tmp_path, monkeypatch):
 
     before = patched()
     shared = [str(script), "--simulator", "numpy", "--json", "out.json", "--plot", "out.png"]
-    assert main(["compare", *shared]) == 0
+    assert main(["compare", *shared, "--duration", "10ms"]) == 0
     assert json.loads((tmp_path / "out.json").read_text())["spikes_compared"] == spikes_until(10)
     monkeypatch.chdir(tmp_path)
     assert main(["simulate", *shared, "--duration", "20ms", "--trials", "2", "--out", "o.npz"]) == 0

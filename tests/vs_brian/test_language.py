@@ -123,12 +123,12 @@ def test_column_past_a_timed_array_reads_nan(backend):
 def test_one_error_lists_everything_that_is_refused():
     @b2.check_units(x=1, result=1)
     def secret(x):
-        return x
+        return np.sort(x)
 
     morphology = b2.Cylinder(diameter=1 * b2.um, length=9 * b2.um, n=3)
     objects = [
         b2.SpatialNeuron(morphology, "Im = 0*amp/meter**2 : amp/meter**2", name="cable"),
-        b2.NetworkOperation(lambda: None, name="callback"),
+        b2.NetworkOperation(lambda: b2.stop(), name="callback"),
         lif(2, method="gsl", name="adaptive"),
         lif(2, reset="v = secret(v)", name="hidden"),
     ]
@@ -138,29 +138,14 @@ def test_one_error_lists_everything_that_is_refused():
         assert text in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    "on_pre",
-    [
-        "v = w",
-        "v += w*(1 - v)",
-        "v += w; drive += v",
-        "v_post += v_pre",
-        "v_post += 1; v_pre += 10",
-        "v_post += w; v += w",
-        "v_post += w; w = v",
-        "v += w*twice",
-        "v += w; v *= 0.5",
-        "j = 7",
-    ],
-)
-def test_pathway_that_depends_on_order_is_refused(on_pre):
-    cells = lif(3, "twice = 2*v : 1")
+def test_a_write_to_an_index_is_refused():
+    cells = lif(3)
     with pytest.raises(bl.UnsupportedError, match="disagree"):
-        bl.mirror(b2.Network(cells, connect(cells, cells, on_pre=on_pre)))
+        bl.mirror(b2.Network(cells, connect(cells, cells, on_pre="j = 7")))
 
 
 @pytest.mark.parametrize("on_pre", ["v = w", "v += w*(1 - v); drive += 0.1*v", "v += w*twice"])
-def test_such_a_pathway_is_mirrored_if_no_two_synapses_share_a_target(on_pre):
+def test_an_assigning_pathway_matches_numpy_if_no_two_synapses_share_a_target(on_pre):
     source, cells = lif(5), lif(5, "twice = 2*v : 1")
     crossed = connect(source, cells, on_pre=on_pre, where="i == (2*j) % 5")
     assert assert_matches_brian(watched(source, cells, crossed), 9 * ms, "torch") > 0

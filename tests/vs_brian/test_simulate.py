@@ -17,8 +17,8 @@ from networks import NETWORKS, connect, lif
 from oracles import assert_close
 
 import brainlearn as bl
+from brainlearn.brian.fork import run_forked
 from brainlearn.brian.simulate.batches import check_simulator
-from brainlearn.brian.simulate.fork import run_forked
 
 
 @pytest.fixture

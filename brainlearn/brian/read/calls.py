@@ -5,12 +5,15 @@ import math
 from collections import Counter
 from typing import Any
 
+import numpy as np
 from brian2 import BinomialFunction, Function, TimedArray
 from brian2.codegen.statements import Statement
 from brian2.core.functions import DEFAULT_FUNCTIONS
 from brian2.input.timedarray import _find_K
 
+from brainlearn.brian.python import RESULT, trace_function
 from brainlearn.brian.read.catalogue import Catalogue
+from brainlearn.brian.read.drives import binomial_with_chance
 from brainlearn.brian.read.runners import RunnerCode
 from brainlearn.brian.rewrite import (
     ExpDifference,
@@ -22,17 +25,22 @@ from brainlearn.errors import UnsupportedError
 from brainlearn.ir import (
     ELEMENT,
     ZERO,
+    DType,
     Expr,
     Role,
+    Varies,
     apply,
     as_expr,
     formula,
+    loads,
     noise,
     offset_of,
     parse,
     row_count,
 )
+from brainlearn.tracing import Lowering
 
+_SOME_ELEMENTS, _NUMPY_TYPES = 7, {DType.BOOL: bool, DType.INT: np.int32}
 _BUILT_IN = {id(function): name for name, function in DEFAULT_FUNCTIONS.items()}
 
 
@@ -42,6 +50,11 @@ def random_kind(function: Function) -> str | None:
         return "binomial"
     name = _BUILT_IN.get(id(function))
     return name if name in ("rand", "randn", "poisson") else None
+
+
+def is_users_function(function: Function) -> bool:
+    own = TimedArray | BinomialFunction | ExpDifference | ExpressionFunction
+    return id(function) not in _BUILT_IN and not isinstance(function, own)
 
 
 def binomial_parameters(function: BinomialFunction) -> dict[str, Any]:
@@ -83,11 +96,38 @@ class Calls:
             return exp_difference(*args)
         if isinstance(function, ExpressionFunction):
             return _inlined(function, args)
-        if id(function) not in _BUILT_IN:
-            raise UnsupportedError(
-                f"the function '{name}' is opaque. Write it as an expression with bl.function."
-            )
+        if is_users_function(function):
+            return self._traced(name, function, args)
         return _built_in(_BUILT_IN[id(function)], *args)
+
+    def _traced(self, name: str, function: Function, args: tuple[Expr, ...]) -> Expr:
+        """NumPy's target passes shared values as numbers, and the others as arrays."""
+        runner, catalogue = self._code.runner, self._catalogue
+        on_all = runner.template in ("stateupdate", "threshold", "summed_variable")
+        size = max(len(runner.group), 1) if on_all else _SOME_ELEMENTS
+        forms = [
+            ((size,) * (Varies.ELEMENT in arg.varies), _NUMPY_TYPES.get(arg.dtype, float))
+            for arg in args
+        ]
+        if (key := (id(function), *forms)) not in catalogue.traces:
+            catalogue.traces[key] = trace_function(name, function, [np.ones(*x) for x in forms])
+        trace, indices = catalogue.traces[key], set[Expr]()
+
+        def load(number: Any, index: Expr) -> Expr:
+            indices.add(index if math.prod(forms[number][0]) > 1 else ELEMENT)
+            return args[number]
+
+        owner = f"{runner.name}_{name}_{[*catalogue.traces].index(key)}"
+        lowering = Lowering(trace.graph, owner, load)
+        value = lowering.value(trace.writes[RESULT][1])
+        by_place = any(x.index is ELEMENT and x.array.name.owner == owner for x in loads([value]))
+        if lowering.operations or indices - {ELEMENT} or (by_place and not on_all):
+            raise UnsupportedError(
+                f"the function '{name}' mixes the values of several elements, which only numpy's "
+                "target would allow. Do that in a network_operation."
+            )
+        catalogue.values |= lowering.values
+        return value if function._returns_bool else as_float(value)
 
     def _draw(
         self, statement: Statement, kind: str, function: Function, args: tuple[Expr, ...]
@@ -102,6 +142,9 @@ class Calls:
             return noise.normal(*counters)
         if kind == "poisson":
             return apply("poisson_quantile", noise.uniform(*counters), args[0])
+        if args:
+            draws = noise.uniform(*counters), noise.normal(*counters)
+            return binomial_with_chance(int(self._code.runner.N), args[0], *draws)
         known = binomial_parameters(function)
         if "loc" in known:
             return noise.normal(*counters) * float(known["scale"]) + float(known["loc"])

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from brian2 import (
     BrianObject,
-    EventMonitor,
     Group,
     PoissonGroup,
-    PopulationRateMonitor,
-    StateMonitor,
+    PoissonInput,
     Subgroup,
     Synapses,
     TimedArray,
@@ -23,6 +21,8 @@ from brian2.core.namespace import DEFAULT_UNITS
 from brian2.core.variables import ArrayVariable, Constant, Variable, VariableView
 from brian2.synapses.synapses import SynapticPathway
 
+from brainlearn.brian.python import Trace
+from brainlearn.brian.read.drives import drive_variables
 from brainlearn.brian.read.effects import footprint_of
 from brainlearn.brian.read.runners import RunnerCode
 from brainlearn.ir import (
@@ -41,7 +41,6 @@ from brainlearn.ir import (
     events_name,
 )
 
-MONITORS = (EventMonitor, StateMonitor, PopulationRateMonitor)
 _SECOND = (0, 0, 1, 0, 0, 0, 0)
 
 
@@ -73,11 +72,14 @@ class Catalogue:
         self.externals: dict[Name, External] = {}
         self.clocks: dict[str, Clock] = {}
         self.per_trial: set[Name] = set()
+        self.traces: dict[tuple[Any, ...], Trace] = {}  # of functions, by their arguments' forms
         self.scheduled_clocks = {self.clock(obj.clock).name for obj in objects}
         self._names: dict[int, Name] = {}
         for obj in objects:
             if isinstance(obj, SynapticPathway):
                 self._register(obj.variables["delay"], Name(obj.name, "delay", Kind.DELAY))
+            for name, each in drive_variables(obj).items() if isinstance(obj, PoissonInput) else ():
+                self._register(each, Name(obj.name, name))
         footprints = map(footprint_of, codes)
         self.written = {self.name_of(var) for each in footprints for var in each.writes | each.adds}
         for code in codes:
@@ -215,6 +217,9 @@ class Catalogue:
             if not names:
                 raise ValueError(f"no equation of the network calls the TimedArray '{item.name}'")
             return self._select_externals(Name("", names[0].variable), names)
+        if drives := [name for name in self.drives if self._is_drive(name, item)]:
+            self.common_values(drives[0], drives)
+            return Selection(drives[0], tuple(drives), 0, 1)
         if not isinstance(item, str):
             raise TypeError(
                 f"expected a variable such as S.w or a name such as 'exc.tau', not {item!r}"
@@ -237,8 +242,18 @@ class Catalogue:
             )
         return self._select_externals(Name(owner, name), names)
 
+    @property
+    def drives(self) -> list[Name]:
+        """The rates and the numeric weights of PoissonInputs."""
+        return [x for x in self.variables if isinstance(self.objects.get(x.owner), PoissonInput)]
+
+    def _is_drive(self, name: Name, item: Any) -> bool:
+        """Inputs that were given one and the same object share it."""
+        own = getattr(self.objects[name.owner], name.variable)
+        return item == name if isinstance(item, str) else item is own
+
     def _choices(self) -> list[str]:
-        names = {known.name for known in self.externals.values()}
+        names = {*self.drives, *(known.name for known in self.externals.values())}
         for owner, obj in self.objects.items():
             own = ["delay"] if isinstance(obj, SynapticPathway) else declared_variables(obj)
             names.update(f"{owner}.{name}" for name in own)

@@ -16,13 +16,26 @@ from brian2 import (
 from brian2.core.namespace import get_local_namespace
 from brian2.groups.group import CodeRunner, Group
 
+from brainlearn.brian.python import Stimuli, runs_python
+from brainlearn.brian.read.callbacks import CallbackReader
 from brainlearn.brian.read.catalogue import Catalogue, declared_variables, kind_of
 from brainlearn.brian.read.rates import rates_of
 from brainlearn.brian.read.runners import Refusals, objects_of, read_codes
 from brainlearn.brian.read.templates import Choices, Translator, train_array
 from brainlearn.gradients import with_surrogates
 from brainlearn.host import on_host
-from brainlearn.ir import Expr, Input, InputKind, Kind, Member, Name, Program, Selection
+from brainlearn.ir import (
+    TRUE,
+    Expr,
+    Input,
+    InputKind,
+    Kind,
+    Member,
+    Name,
+    Program,
+    Selection,
+    apply,
+)
 
 
 def callers_namespace(namespace: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -46,6 +59,12 @@ class Reading:
         self.codes = read_codes(self.objects, namespace, self._refusals)
         self.catalogue = Catalogue(self.objects, self.codes)
         self.now = float(net.t_)
+        self.stimuli: Stimuli | None = None  # for the last program that was made
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether all Brian2's own code has been read."""
+        return not self._refusals.reasons
 
     def refuse_unsupported(self) -> None:
         self._refusals.raise_any()
@@ -98,11 +117,21 @@ class Reading:
         }
         names = frozenset(each.selection.name for each in spiking)
         choices = replace(choices or Choices(), spike_inputs=names)
+        callbacks = None
+        if any(map(runs_python, self.objects)):
+            callbacks = CallbackReader(catalogue, choices.changing, self.now)
         translator = Translator(self.codes, catalogue, choices, self.now)
-        operations = []
-        for code in self.codes:
-            with self._refusals.about(code.runner):
-                operations += translator.operations(code)
+        codes, operations = {code.runner.name: code for code in self.codes}, []
+        for obj in self.objects:
+            own, when = [], TRUE
+            with self._refusals.about(obj):
+                if obj.name in codes:
+                    own = translator.operations(codes[obj.name])
+                elif callbacks and runs_python(obj):
+                    own = callbacks.operations(obj)
+            if len(catalogue.scheduled_clocks) > 1:
+                when = apply("ne", catalogue.clock(obj.clock).read("active"), 0)
+            operations += [replace(each, when=when) for each in own]
         self._refusals.raise_any()
         members = {
             obj.name: self.member(obj, translator.monitors.get(obj.name))
@@ -124,7 +153,9 @@ class Reading:
             delays=translator.delays,
             bypasses_upstrokes=choices.bypass_upstroke,
             sampling=choices.sampling,
+            stimuli=callbacks.widths if callbacks else {},
         )
+        self.stimuli = callbacks.stimuli() if callbacks else None
         return with_surrogates(program, choices, translator.self_pathways(), translator.at_start())
 
     def member(self, obj: BrianObject, records: dict[str, Expr] | None) -> Member:

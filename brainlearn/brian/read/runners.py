@@ -31,6 +31,7 @@ from brian2.groups.group import Group
 from brian2.parsing.expressions import parse_expression_dimensions
 from brian2.units.fundamentalunits import Quantity, fail_for_dimension_mismatch
 
+from brainlearn.brian.python import runs_python
 from brainlearn.brian.rewrite import abstract_code, restated, step_functions
 from brainlearn.errors import UnsupportedError
 
@@ -55,7 +56,7 @@ class Refusals:
     """Gathers everything that cannot be mirrored, so that one error lists it all."""
 
     def __init__(self) -> None:
-        self._reasons: list[str] = []
+        self.reasons: list[str] = []
 
     @contextmanager
     def about(self, obj: BrianObject) -> Iterator[None]:
@@ -63,11 +64,11 @@ class Refusals:
             yield
         except UnsupportedError as error:
             origin = obj._creation_stack.strip().splitlines()
-            self._reasons.append("\n  ".join([f"- '{obj.name}': {error}", *origin]))
+            self.reasons.append("\n  ".join([f"- '{obj.name}': {error}", *origin]))
 
     def raise_any(self) -> None:
-        if self._reasons:
-            lines = ["this network cannot be mirrored exactly:", *self._reasons]
+        if self.reasons:
+            lines = ["this network cannot be mirrored exactly:", *self.reasons]
             raise UnsupportedError("\n".join(lines))
 
 
@@ -142,7 +143,7 @@ def read_codes(
 ) -> list[RunnerCode]:
     codes = []
     for obj in objects:
-        if not obj.active:
+        if not obj.active or runs_python(obj):
             continue
         with refusals.about(obj):
             _refuse_opaque(obj)
@@ -170,10 +171,6 @@ def _refuse_opaque(obj: BrianObject) -> None:
         raise UnsupportedError(
             "a SpatialNeuron is solved outside its abstract code. Write the compartments as "
             "neurons of a NeuronGroup, coupled by a summed variable."
-        )
-    if type(obj).run is not BrianObject.run:
-        raise UnsupportedError(
-            "it runs Python code, such as a network_operation. Use run_regularly instead."
         )
     methods = getattr(obj, "method_choice", ())
     for method in methods if isinstance(methods, list | tuple) else [methods]:

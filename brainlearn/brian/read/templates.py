@@ -1,6 +1,6 @@
 """Turn each of Brian2's code templates into operations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,9 +10,11 @@ from brian2 import BrianObject, Group, PoissonGroup
 from brainlearn.brian.read.calls import random_kind
 from brainlearn.brian.read.catalogue import Catalogue, parent_of
 from brainlearn.brian.read.delays import delay_probes, queue_of
+from brainlearn.brian.read.drives import with_variable_drive
 from brainlearn.brian.read.effects import event_variable, refractory_variables
 from brainlearn.brian.read.runners import RunnerCode, as_in_run
-from brainlearn.brian.read.statements import Execution, refuse_order_dependence
+from brainlearn.brian.read.statements import Execution
+from brainlearn.brian.read.targets import entangled_arrays, refuse_order_dependence
 from brainlearn.errors import UnsupportedError
 from brainlearn.gradients import GradientChoices
 from brainlearn.ir import (
@@ -34,6 +36,7 @@ from brainlearn.ir import (
     SpikeTrain,
     Store,
     apply,
+    derived,
     loads,
     noise,
     row_count,
@@ -90,15 +93,13 @@ class Translator:
                 f"its code template '{code.runner.template}' is not one of point neurons. Use a "
                 "NeuronGroup, Synapses or run_regularly."
             )
-        when = TRUE
-        if len(self._catalogue.scheduled_clocks) > 1:
-            when = apply("ne", self._catalogue.clock(code.runner.clock).read("active"), 0)
+        code = with_variable_drive(code, self._catalogue.variables, self._choices.changing)
         with as_in_run(code.runner):
             operations = translators[code.runner.template](code)
             operations = [each for each in operations if each.size and each.stores]
             for operation in operations:
                 _check_extents(operation)
-        return [replace(each, when=when) for each in operations]
+        return operations
 
     def self_pathways(self) -> dict[str, Name]:
         """The pathways from each neuron to itself alone, soonest first, with their events."""
@@ -115,11 +116,13 @@ class Translator:
                     found.append((delay, code.runner.name, self._events(code).name))
         return {name: events for _, name, events in sorted(found)}
 
-    def _execute(self, code: RunnerCode, event: Expr = TRUE) -> Execution:
+    def _execute(
+        self, code: RunnerCode, event: Expr = TRUE, entangled: Container[Array] = ()
+    ) -> Execution:
         names = {code.runner.name, code.runner.group.name}
         stream = self.noise_streams.get(code.runner.name, 0)
         attached = names.isdisjoint(self._choices.detached)
-        return Execution(code, self._catalogue, stream, event, attached)
+        return Execution(code, self._catalogue, stream, event, attached, entangled)
 
     def at_start(self) -> Constants:
         """Every array as a call would find it."""
@@ -176,12 +179,11 @@ class Translator:
             return []
         longest = self._choices.longest_delays.get(Name(pathway.name, "delay"))
         queue = queue_of(pathway, self._catalogue, self._now, longest)
-        operation = replace(
-            self._statements(code, queue.event)[0],
-            action=Action.PATHWAY,
-            owner=pathway.name,
-            event=queue.event,
-        )
+        size, stores = len(pathway.synapses), self._execute(code, queue.event).stores
+        if entangled := entangled_arrays(stores, size, self.at_start()):
+            stores = self._execute(code, queue.event, entangled).stores
+        operation = Operation(Action.PATHWAY, pathway.name, size, stores, event=queue.event)
+        operation = _in_turn(operation, entangled[0]) if entangled else operation
         probes = delay_probes(operation, queue, pathway.synapses.name)
         if queue.delays is not None:
             self.delays[pathway.name] = queue.delays
@@ -279,6 +281,18 @@ class Translator:
             Operation(Action.RECORD, monitor.name, size, (Store(total, ZERO, event, adds=True),)),
             Operation(Action.RECORD, monitor.name, 1, (rate, Store(total, ELEMENT, ZERO))),
         ]
+
+
+def _in_turn(operation: Operation, array: Array) -> Operation:
+    """Operations that assign through a table are serial, so give it one if it has none."""
+    if operation.serial:
+        return operation
+    store = next(each for each in operation.stores if each.array is array)
+    name = Name(operation.owner, "targets", Kind.COEFFICIENT)
+    table = derived(name, store.index, operation.size).at(ELEMENT)
+    stores = tuple(replace(s, index=table) if s is store else s for s in operation.stores)
+    moved = {store.target: array.at(table)}
+    return replace(operation, stores=stores).rewritten(lambda roots: substitute(roots, moved))
 
 
 def _check_extents(operation: Operation) -> None:

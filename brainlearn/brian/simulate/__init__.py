@@ -1,6 +1,7 @@
 """Run batches of trials in Brian2 itself."""
 
-from brainlearn.brian.simulate.batches import check_simulator, run_batch
+from brainlearn.brian.simulate.advance import advance
+from brainlearn.brian.simulate.batches import check_simulator, default_simulator, run_batch
 from brainlearn.brian.simulate.files import Recording, scratch_folder, write_arrays
 from brainlearn.brian.simulate.results import (
     changing_arrays,
@@ -17,8 +18,10 @@ __all__ = [
     "Batch",
     "Recording",
     "Spikes",
+    "advance",
     "changing_arrays",
     "check_simulator",
+    "default_simulator",
     "dimensions_of",
     "events_of",
     "members_of",

@@ -9,17 +9,35 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from brian2 import Network, NetworkOperation, prefs, second, seed, set_device
+from brian2 import Function, Network, prefs, second, seed, set_device
 
+from brainlearn.brian.fork import run_forked
 from brainlearn.brian.logs import unremarked_conflicts
-from brainlearn.brian.read import Reading
+from brainlearn.brian.python import runs_python, seed_callbacks
+from brainlearn.brian.read import Reading, is_users_function, used_names, where_numpy_differs
 from brainlearn.brian.simulate import cpp
 from brainlearn.brian.simulate.cuda import check_cuda, run_cuda_trials
 from brainlearn.brian.simulate.files import Recording, scratch_folder, write_arrays
-from brainlearn.brian.simulate.fork import run_forked
 from brainlearn.brian.simulate.setup import Batch, Setup, set_up
 
 SIMULATORS = ("numpy", "cython", "cpp_standalone", "cuda_standalone")
+
+
+def default_simulator(reading: Reading) -> str:
+    """The first that can run a network's Python and its functions, if ``cpp_standalone`` cannot."""
+    functions = [
+        each
+        for code in reading.codes
+        for name, each in code.variables.items()
+        if isinstance(each, Function) and name in used_names(code) and is_users_function(each)
+    ]
+    if not any(map(runs_python, reading.objects)) and all(
+        "cpp" in f.implementations for f in functions
+    ):
+        return "cpp_standalone"
+    compiles = all("cython" in each.implementations for each in functions)
+    opaque = any(each.pyfunc is None for each in functions)
+    return "cython" if compiles and (opaque or where_numpy_differs(reading.codes)) else "numpy"
 
 
 def check_simulator(name: str) -> None:
@@ -68,24 +86,26 @@ def _run_trials(target: str, setup: Setup, folder: Path) -> Sequence[Path]:
     net.before_run = lambda namespace: None  # which would generate the code again
     gc.freeze()
 
+    # Python code may change what restore knows nothing of.
+    has_callbacks = any(map(runs_python, net.sorted_objects))
+
     def run_one(trial: int, file: BinaryIO) -> None:
         net.restore()
         for feed in setup.feeds:
             feed.write(feed.current(), trial)
         seed(int(batch.keys[trial, 0]) % 2**32)  # for functions with noise of their own
+        if has_callbacks:
+            seed_callbacks(net.sorted_objects, int(batch.keys[trial, 0]))
         setup.run()
         if net._stopped or Network._globally_stopped:
             raise RuntimeError(f"the network stopped itself in trial {trial}")
         write_arrays(file, (variable.get_value() for variable in setup.outputs.values()))
         file.flush()
 
-    # Python code may change what restore knows nothing of.
-    runs_python = any(isinstance(obj, NetworkOperation) for obj in net.sorted_objects)
-
     def work(trials: range, path: Path) -> None:
         with path.open("wb") as file:
             for trial in trials:
-                if runs_python:
+                if has_callbacks:
                     run_forked([partial(run_one, trial, file)], detach=False)
                 else:
                     run_one(trial, file)

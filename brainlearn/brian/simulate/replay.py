@@ -12,7 +12,7 @@ from brian2.codegen.statements import Statement
 from brian2.utils.stringtools import get_identifiers, word_substitute
 from numpy.typing import ArrayLike
 
-from brainlearn.brian.read import RunnerCode, Shifter, binomial_parameters, random_kind
+from brainlearn.brian.read import GAUSSIAN, RunnerCode, Shifter, binomial_parameters, random_kind
 from brainlearn.ir import mix, mix_in_c, noise, poisson_quantile, poisson_quantile_in_c
 
 # Every name ends in the site, since Brian2 pastes the code of each function in beside the others.
@@ -35,6 +35,13 @@ _C_BINOMIAL = """const double thresholds[] = {{{thresholds}}};
     int count = 0;
     while (first > thresholds[count]) count++;
     return {least} + count;"""
+_C_WITH_CHANCE = """const double n = {n}, p = mean < 0 ? 0 : mean > 1 ? 1 : mean;
+    if ({gaussian}) return n * p + sqrt(n * p * (1 - p)) * {normal};
+    const double rarer = p > 0.5 ? 1 - p : p, drawn = p > 0.5 ? 1 - first : first;
+    double count = 0, term = pow(1 - rarer, n);
+    for (double total = term; drawn > total && count < n; total += term)
+        term *= (n - count) / (count + 1) * rarer / (1 - rarer), count += 1;
+    return p > 0.5 ? n - count : count;"""
 _CYTHON_SOURCE = '''
 cdef extern from *:
     """
@@ -53,10 +60,12 @@ def _mix(a: ArrayLike, b: ArrayLike) -> np.ndarray:
 class _Draw:
     """One call of a random function, for each of Brian2's targets."""
 
-    def __init__(self, site: int, kind: str, original: Any) -> None:
+    def __init__(self, site: int, kind: str, original: Any, inputs: int | None) -> None:
+        """A binomial draw among so many ``inputs`` takes its chance in the place of a mean."""
+        self._inputs = inputs
         self.name, self._site, self._kind = f"_draw_{site}", site, kind
         self._loc, self._scale = 0.0, 1.0
-        if kind == "binomial":
+        if kind == "binomial" and inputs is None:
             known = binomial_parameters(original)
             if "loc" in known:
                 self._kind = "randn"
@@ -77,15 +86,23 @@ class _Draw:
         first = uniform(self._site)
         if self._kind == "rand":
             return first
-        if self._kind == "randn":
+        if self._kind == "randn" or self._inputs is not None:
             normal = eval(_NORMAL, names, {"first": first, "second": uniform(self._site + 1)})
-            return normal * self._scale + self._loc
+            if self._inputs is None:
+                return normal * self._scale + self._loc
+            n, p = self._inputs, float(np.clip(mean, 0, 1))
+            if eval(GAUSSIAN, {"n": n, "p": p}):
+                return n * p + np.sqrt(n * p * (1 - p)) * normal
+            least, steps = noise.binomial_steps(n, p)
+            return least + np.searchsorted(steps, first)
         if self._kind == "binomial":
             return self._least + np.searchsorted(self._steps, first)
         arguments = (torch.from_numpy(np.array(each, float)) for each in (first, mean))
         return poisson_quantile(*arguments).numpy()
 
     def _c_body(self) -> str:
+        if self._inputs is not None:
+            return _C_WITH_CHANCE.format(n=self._inputs, gaussian=GAUSSIAN, normal=noise.NORMAL)
         if self._kind == "binomial":
             thresholds = ", ".join(map(repr, [*self._steps, 2.0]))
             return _C_BINOMIAL.format(thresholds=thresholds, least=self._least)
@@ -94,7 +111,8 @@ class _Draw:
         return {"rand": "return first;", "randn": normal, "poisson": poisson}[self._kind]
 
     def as_function(self, scalar: bool) -> Function:
-        returns = "int" if self._kind in ("poisson", "binomial") else "double"
+        counts = self._kind in ("poisson", "binomial") and self._inputs is None
+        returns = "int" if counts else "double"
         source = _C_SOURCE.format(
             word=noise.WORD,
             mix=mix_in_c("uint32_t"),
@@ -158,7 +176,12 @@ class _Rewriter(ast.NodeTransformer):
             occurrence = self._draws[statement.var, kind]
             self._draws[statement.var, kind] += 1
             site = noise.site_of(self._stream, statement.var, kind, occurrence)
-            draw = _Draw(site, kind, function)
+            draw = _Draw(
+                site,
+                kind,
+                function,
+                int(self._code.runner.N) if kind == "binomial" and args else None,
+            )
             self.functions[draw.name] = draw.as_function(statement.scalar)
             name, args = draw.name, [*(args or ["0"]), self.step, "_first_key", "_second_key"]
         return ast.parse(f"{name}({', '.join(args)})", mode="eval").body

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from brian2 import BrianObject, EventMonitor, StateMonitor
 
+from brainlearn.brian.python import MONITORS, runs_python
 from brainlearn.brian.read import (
-    MONITORS,
     Choices,
     Reading,
     Translator,
@@ -15,7 +15,6 @@ from brainlearn.brian.read import (
     parent_of,
 )
 from brainlearn.brian.simulate.setup import recorded_variables
-from brainlearn.errors import UnsupportedError
 from brainlearn.ir import ELEMENT, Array, DType, Kind, Member, Name, Role, variable_arrays
 
 
@@ -34,13 +33,10 @@ def events_of(reading: Reading) -> list[tuple[str, str]]:
 
 
 def changing_arrays(reading: Reading, members: Mapping[str, Member]) -> list[Name]:
-    """The members' variables that a run may change. Code that cannot be read may change any."""
-    try:
-        reading.refuse_unsupported()
-        written = reading.catalogue.written
-    except UnsupportedError:
-        written = set(reading.catalogue.variables)
-    return [name for name in variable_arrays(members.values()) if name in written]
+    """The arrays that a run may change. Code that cannot be read may change any variable."""
+    written = sorted(name for name in reading.catalogue.written if name.kind is not Kind.EVENTS)
+    known = reading.is_complete and not any(map(runs_python, reading.objects))
+    return [*dict.fromkeys(written + ([] if known else variable_arrays(members.values())))]
 
 
 def members_of(reading: Reading, watched: Mapping[str, tuple[str, str]]) -> dict[str, Member]:

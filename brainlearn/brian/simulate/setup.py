@@ -18,7 +18,14 @@ from brian2 import (
     second,
 )
 
-from brainlearn.brian.read import MONITORS, Reading, RunnerCode, Shifter, written_statements
+from brainlearn.brian.python import MONITORS
+from brainlearn.brian.read import (
+    Reading,
+    RunnerCode,
+    Shifter,
+    with_variable_drive,
+    written_statements,
+)
 from brainlearn.brian.simulate.replay import key_holder, replay
 from brainlearn.ir import Input, InputKind, Name
 
@@ -129,7 +136,7 @@ def set_up(net: Network, reading: Reading, namespace: Mapping[str, Any], batch: 
             if reading.now:
                 shifts.setdefault(external.holder.name, set()).add(external.name)
 
-    keys = None
+    keys, chosen = None, {name for given, _ in batch.inputs for name in given.selection.arrays}
     if batch.streams:
         fresh.add(keys := key_holder(reading.objects[0].clock))
         for name, column in zip(("first_key", "second_key"), batch.keys.T, strict=True):
@@ -138,6 +145,10 @@ def set_up(net: Network, reading: Reading, namespace: Mapping[str, Any], batch: 
         shifted = shifts.get(code.runner.group.name, set()) & code.variables.keys()
         if code.runner.name in batch.streams or shifted:
             statements = written_statements(code, namespace)
+            if (driven := with_variable_drive(code, catalogue.variables, chosen)) is not code:
+                code, statements = driven, [*driven.scalar, *driven.vector]
+                for name in (each for each in code.variables if each.startswith("_drive_")):
+                    code.runner.variables._add_variable(name, code.variables[name], "0")
             shifter = Shifter(code, statements, catalogue, shifted, repr(reading.now))
             replay(code, statements, batch.streams.get(code.runner.name, 0), keys, shifter)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from brian2 import BrianObject, Network, Synapses, get_device, prefs, set_device
+from brian2 import Network, Synapses, get_device, prefs, set_device
 from brian2.core.variables import ArrayVariable, DynamicArrayVariable
 from brian2.synapses.synapses import SynapticPathway
 
+from brainlearn.brian.python import runs_python
 from brainlearn.brian.read import queued_events
 from brainlearn.errors import UnsupportedError
 from brainlearn.host import usable_cores
@@ -22,7 +23,7 @@ def move_to_device(net: Network, name: str) -> dict[Any, np.ndarray]:
     """
     owners: list[Any] = []
     for obj in net.sorted_objects:
-        if obj.active and type(obj).run is not BrianObject.run:
+        if runs_python(obj):
             raise UnsupportedError(
                 f"'{obj.name}' runs Python code, which {name} cannot. Use numpy or cython."
             )

@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from brainlearn.brian.sync.structure import Part, Structure
+from brainlearn.ir import Name
 
 _AUTOMATIC = re.compile(
     r"(neurongroup|synapses|poissongroup|poissoninput|spikegeneratorgroup|spatialneuron"
-    r"|spikemonitor|eventmonitor|statemonitor|ratemonitor)(_\d+)?(_.*)?|.*_run_regularly(_\d+)?"
+    r"|networkoperation|spikemonitor|eventmonitor|statemonitor|ratemonitor)(_\d+)?(_.*)?|.*_run_regularly(_\d+)?"
 )
+_FREE = "trained"
 Label = Callable[[str, Part], object]
 
 
@@ -52,10 +54,13 @@ def _outline(name: str, part: Part) -> object:
     return part.kind, [part.traits.get(trait) for trait in ("size", "role", "event")]
 
 
-def without_delays(structure: Structure, pathways: Collection[str]) -> Structure:
+def with_free_traits(structure: Structure, arrays: Collection[Name]) -> Structure:
+    """Delays, and a PoissonInput's numbers, are no part of the structure once they are trained."""
     parts = dict(structure.parts)
-    for name in pathways:
-        parts[name] = replace(parts[name], traits=parts[name].traits | {"delays": "trained"})
+    for name in arrays:
+        part, trait = parts[name.owner], {"rate": "drive", "weight": "code"}.get(name.variable)
+        kept = "".join(part.traits["drive"].partition(" at ")[:2]) if trait == "drive" else ""
+        parts[name.owner] = replace(part, traits=part.traits | {trait or "delays": kept + _FREE})
     return replace(structure, parts=parts)
 
 
@@ -182,7 +187,8 @@ def differences(ours: Structure, theirs: Structure, names: Mapping[str, str]) ->
         other = theirs.parts[names[name]]
         for trait in part.traits | other.traits:
             own, their = part.traits.get(trait, "none"), other.traits.get(trait, "none")
-            if own != their and own != "trained":
+            is_free = own.rpartition(" ")[2] == _FREE and their.startswith(own.removesuffix(_FREE))
+            if own != their and not is_free:
                 own, their = own.partition("#")[0].strip(), their.partition("#")[0].strip()
                 detail = f": {own} in the model, {their} in the network" if own != their else ""
                 found.append(f"'{names[name]}' differs in its {trait}{detail}")

@@ -12,9 +12,10 @@ from brian2.core.variables import VariableView
 from brian2.units.fundamentalunits import get_or_create_dimension
 
 from brainlearn.brian.logs import mark_as_used, unremarked_conflicts
+from brainlearn.brian.python import Stimuli
 from brainlearn.brian.read import Choices, Reading
 from brainlearn.brian.rewrite import ExpressionFunction
-from brainlearn.brian.sync.matching import differences, fingerprint, pair, without_delays
+from brainlearn.brian.sync.matching import differences, fingerprint, pair, with_free_traits
 from brainlearn.brian.sync.structure import Structure, describe
 from brainlearn.ir import Input, InputKind, Name, Selection
 
@@ -40,12 +41,13 @@ class Constant:
 
 @dataclass(frozen=True)
 class Origin:
-    """Plain data. ``constants`` is by array name, and ``functions`` holds their definitions."""
+    """``constants`` is by array name, and ``functions`` holds their definitions."""
 
     structure: Structure
     choices: Choices
     constants: dict[Name, Constant]
     functions: dict[str, tuple[Any, ...]]
+    stimuli: Stimuli | None = None
 
     def namespace(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """``given``, and behind it what each name meant when the network was mirrored."""
@@ -85,7 +87,7 @@ def _is_like(value: Any, known: Any) -> bool:
 def origin_of(reading: Reading, choices: Choices) -> Origin:
     mark_as_used(reading.objects)
     structure = describe(reading.objects, reading.codes, reading.catalogue)
-    trained_delays = [name.owner for name in choices.longest_delays]
+    free = [*choices.longest_delays, *choices.changing.intersection(reading.catalogue.drives)]
     constants = {}
     for array, external in reading.catalogue.externals.items():
         timed = isinstance(external.value, TimedArray)
@@ -102,7 +104,8 @@ def origin_of(reading: Reading, choices: Choices) -> Origin:
         for name, function in code.variables.items()
         if isinstance(function, ExpressionFunction) and name not in DEFAULT_FUNCTIONS
     }
-    return Origin(without_delays(structure, trained_delays), choices, constants, functions)
+    structure = with_free_traits(structure, free)
+    return Origin(structure, choices, constants, functions, reading.stimuli)
 
 
 def array_name(view: VariableView) -> Name:
@@ -150,6 +153,8 @@ class Counterpart:
         if array in self.origin.constants:
             externals = catalogue.externals.items()
             return [full for full, known in externals if (known.group, known.name) == (owner, name)]
+        if Name(owner, name) in catalogue.drives:
+            return [Name(owner, name)]
         variable = getattr(catalogue.objects.get(owner), "variables", {}).get(name)
         return [catalogue.name_of(variable)] if hasattr(variable, "device") else []
 

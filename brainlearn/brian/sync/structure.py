@@ -22,8 +22,8 @@ from brian2.groups.neurongroup import Resetter, Thresholder
 from brian2.synapses.synapses import SummedVariableUpdater, SynapticPathway
 from brian2.utils.stringtools import deindent
 
+from brainlearn.brian.python import MONITORS, root_of, runs_python
 from brainlearn.brian.read import (
-    MONITORS,
     Catalogue,
     RunnerCode,
     footprint_of,
@@ -56,7 +56,7 @@ def describe(
 ) -> Structure:
     """The values of variables and constants are no part of the structure, but delays are."""
     parts = {obj.name: _part(obj, catalogue) for obj in objects if not isinstance(obj, Subgroup)}
-    return Structure(parts, frozenset(_ordered_pairs(codes)))
+    return Structure(parts, frozenset(_ordered_pairs(objects, codes)))
 
 
 def _digest(*arrays: Any) -> str:
@@ -92,6 +92,9 @@ def _part(obj: BrianObject, catalogue: Catalogue) -> Part:
         traits["record"] = _digest(own.get("record", ()))
         traits["slot"] = f"{obj.when} {obj.order}"
         return Part(kind, traits, links, monitor=True)
+    if type(obj).run is not BrianObject.run:
+        root = root_of(obj)
+        return Part(kind, traits | {"role": getattr(root, "__name__", type(root).__name__)}, links)
     if isinstance(obj, CodeRunner) and obj.group.name != obj.name:
         link("group", obj.group)
         return Part(kind, traits | _runner_traits(obj), links)
@@ -149,9 +152,14 @@ def _runner_traits(runner: CodeRunner) -> dict[str, str]:
     return {"code": code if type(runner) is CodeRunner else "; ".join(sorted(code.split("; ")))}
 
 
-def _ordered_pairs(codes: list[RunnerCode]) -> Iterator[tuple[str, str]]:
+def _ordered_pairs(
+    objects: list[BrianObject], codes: list[RunnerCode]
+) -> Iterator[tuple[str, str]]:
+    """A callback may touch anything."""
     acting = (code for code in codes if not isinstance(code.runner, MONITORS))
     footprints = {code.runner.name: footprint_of(code) for code in acting}
-    for first, second in combinations(footprints, 2):
-        if footprints[first].conflicts(footprints[second]):
+    names = (obj.name for obj in objects if obj.name in footprints or runs_python(obj))
+    for first, second in combinations(names, 2):
+        known = first in footprints and second in footprints
+        if not known or footprints[first].conflicts(footprints[second]):
             yield first, second

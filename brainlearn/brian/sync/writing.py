@@ -13,7 +13,7 @@ from brian2.core.variables import ArrayVariable
 from brian2.parsing.rendering import NumpyNodeRenderer
 from brian2.utils.stringtools import get_identifiers
 
-from brainlearn.brian.read import Catalogue, RunnerCode, random_kind, written_statements
+from brainlearn.brian.read import Catalogue, RunnerCode, random_kind, set_drive, written_statements
 from brainlearn.brian.sync.origin import Counterpart
 from brainlearn.ir import Name, Selection
 
@@ -45,7 +45,9 @@ def write_values(network: Counterpart, entries: Sequence[tuple[Selection, np.nda
                 hide_entries(each, {external.name: value})
     for name, part in parts:
         catalogue.variables[name].get_value()[part] = staged[name][part]
-    for name in staged.keys() - constants.keys():
+    for name in staged.keys() & {*catalogue.drives}:
+        set_drive(catalogue.objects[name.owner], name.variable, float(staged[name][0]))
+    for name in staged.keys() - constants.keys() - {*catalogue.drives}:
         owner = catalogue.objects[name.owner]
         # Which of the two restores a pathway's delays depends on Brian2's version.
         for each in {owner, catalogue.objects[getattr(owner, "synapses", owner).name]}:

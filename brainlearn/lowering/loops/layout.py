@@ -58,7 +58,7 @@ class Layout:
         if event is not None and event.index.op == "constant":
             only_row = event.array.at(ROW + event.index)
             return Loop(action, when, operation.stores, operation.size, 1, only_row)
-        grid = self._wiring.grid(operation)
+        grid = None if operation.entangled else self._wiring.grid(operation)
         if grid and (event is None or offset_of(grid.indices.get(event.index, ELEMENT), ROW)):
             on_grid = _replaced(operation, {**grid.indices, ELEMENT: ROW * grid.columns + ELEMENT})
             return Loop(action, when, on_grid.stores, grid.columns, grid.rows, on_grid.event)

@@ -10,9 +10,12 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import IO, NoReturn
+from functools import partial
+from typing import IO, NoReturn, TypeVar
 
 import torch
+
+T = TypeVar("T")
 
 
 def run_forked(tasks: Sequence[Callable[[], None]], detach: bool = True) -> None:
@@ -48,6 +51,19 @@ def run_forked(tasks: Sequence[Callable[[], None]], detach: bool = True) -> None
                     with suppress(ProcessLookupError, PermissionError):
                         kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
+
+
+def results_of(tasks: Sequence[Callable[[], T]], detach: bool = True) -> list[T]:
+    """`run_forked`, with what each task returns."""
+
+    def save(task: Callable[[], T], file: IO[bytes]) -> None:
+        pickle.dump(task(), file)
+        file.seek(0)
+
+    with ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in tasks]
+        run_forked([partial(save, *pair) for pair in zip(tasks, files, strict=True)], detach)
+        return [*map(pickle.load, files)]
 
 
 def _flush() -> None:

@@ -1,0 +1,216 @@
+"""Sort a network's callbacks into those that are traced and those that deliver a stimulus."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from brian2 import BrianObject
+
+from brainlearn.brian.python.checking import Trace, agree, run_trace
+from brainlearn.brian.python.sandbox import tried_out
+from brainlearn.brian.python.scope import Scope, root_of
+from brainlearn.brian.python.stimuli import Plan, probe
+from brainlearn.brian.python.views import TracedViews
+from brainlearn.tracing import TRACE, Reach, Refused, Untraceable, follow, refusal_for
+
+_VALUES_CHECKED, _MOST_CASES = 2**22, 48
+
+
+@dataclass
+class _Attempt:
+    trace: Trace | None = None
+    refusal: str = ""
+    reads: set[int] = field(default_factory=set)
+    writes: set[int] = field(default_factory=set)
+    frozen: set[int] = field(default_factory=set)
+    turns: dict[int, set[float]] = field(default_factory=dict)
+
+
+class Callbacks:
+    """Each is known by its name, and each variable by its key in the ``scope``.
+
+    Attributes
+    ----------
+    stimuli
+        The variables that each may write. Of those, it has been seen to write the ``certain``.
+    frozen
+        For each, the variables whose present values it has taken for constants.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, changing = scope, scope.written | scope.times
+        while True:
+            (attempts,) = tried_out([partial(_attempts, scope, changing)])
+            self._sort(attempts)
+            written = self.traced_writes.union(*self.stimuli.values())
+            if not any(attempts[name].frozen & (written - changing) for name in self.traces):
+                break
+            changing |= written
+        self.refusals: dict[str, str] = {}
+        if self.traces:
+            check = partial(_checked, scope, self.traces, attempts, changing | written)
+            for name, refusal in tried_out([check])[0].items():
+                if attempts[name].reads <= scope.times:  # it may still do as a stimulus
+                    attempts[name].trace = None
+                else:
+                    self.refusals[name] = refusal
+            self._sort(attempts)
+        self.frozen = {name: attempts[name].frozen for name in self.traces}
+        self.certain = {key for name in self.stimuli for key in attempts[name].writes}
+        if self.stimuli:
+            self._probe(attempts)
+
+    @property
+    def traced_writes(self) -> frozenset[int]:
+        return frozenset(key for each in self.traces.values() for key in each.writes)
+
+    def _sort(self, attempts: dict[str, _Attempt]) -> None:
+        scope, failed = self.scope, any(each.trace is None for each in attempts.values())
+        self.traces: dict[str, Trace] = {}
+        self.stimuli: dict[str, frozenset[int]] = {}
+        for name, each in attempts.items():
+            # One that reads only the time may yet read what another stimulus keeps.
+            if each.trace is None or (failed and each.reads <= scope.times):
+                named = scope.named_by(Reach(root_of(scope.callbacks[name])))
+                self.stimuli[name] = named.union(each.writes)
+            else:
+                self.traces[name] = each.trace
+
+    def plan(self, chosen: frozenset[int] = frozenset()) -> Plan:
+        """``chosen`` are trained or inputs. No stimulus reads them, or is taken to write them."""
+        hidden = self.scope.written | self.traced_writes
+        spared = chosen - hidden - self.certain
+        targets = {name: keys - spared for name, keys in self.stimuli.items()}
+        return Plan(targets, hidden | chosen)
+
+    def _probe(self, attempts: dict[str, _Attempt]) -> None:
+        plan = self.plan()
+        found = probe(self.scope, plan)
+        for name in self.stimuli:
+            each = attempts[name]
+            self.frozen[name] = found.frozen
+            if (each.reads - each.writes) & plan.hidden or (name == found.culprit and found.read):
+                self.refusals[name] = each.refusal or found.refusal
+            elif name == found.culprit:
+                self.refusals[name] = found.refusal
+        self.certain |= found.written
+
+
+def _attempts(scope: Scope, changing: frozenset[int]) -> dict[str, _Attempt]:
+    TRACE.changing, attempts = changing, {}
+    views = TracedViews(scope)
+    for name, callback in scope.callbacks.items():
+        attempts[name] = attempt = _Attempt()
+        views.reads, views.writes = attempt.reads, attempt.writes
+        views.frozen = TRACE.frozen = attempt.frozen
+
+        def call(callback: BrianObject = callback) -> dict[int, np.ndarray]:
+            views.current = {}
+            scope.call(callback, callback.clock.t_[:])
+            return views.current
+
+        try:
+            outputs = follow(root_of(callback), call, views.untouched, scope.times)
+        except Refused as refusal:
+            attempt.refusal = str(refusal)
+            continue
+        places = {key: np.flatnonzero(ids != views.untouched(key)) for key, ids in outputs.items()}
+        writes = {key: (own, outputs[key][own]) for key, own in places.items() if len(own)}
+        attempt.trace = Trace(TRACE.graph.pruned(ids for _, ids in writes.values()), writes)
+        attempt.turns = TRACE.paths.turns
+    return attempts
+
+
+def _checked(
+    scope: Scope, traces: dict[str, Trace], attempts: dict[str, _Attempt], changing: frozenset[int]
+) -> dict[str, str]:
+    """Why each trace that differs from its callback is refused."""
+    refusals, present = {}, [array.copy() for array in scope.arrays]
+    for name, trace in traces.items():
+        callback, attempt = scope.callbacks[name], attempts[name]
+        reach = Reach(root_of(callback))
+        varied = changing.union(attempt.reads) - attempt.frozen - scope.times
+        try:
+            _check(scope, callback, trace, varied, _times(scope, callback, attempt), present)
+        except (Exception, Untraceable) as error:
+            refusals[name] = str(refusal_for(error, reach))
+    return refusals
+
+
+def _times(scope: Scope, callback: BrianObject, attempt: _Attempt) -> list[float]:
+    """Ticks of its clock: around each time at which it decides otherwise, and far apart."""
+    clock, generator = scope.clocks[callback.clock], np.random.default_rng(0)
+    steps = []
+    for own in scope.clocks:
+        for name, unit in ("t", 1), ("timestep", scope.clocks[own].dt or 0):
+            (key,) = scope.keys_of([own.variables[name]])
+            turns = attempt.turns.get(key, ())
+            steps += [clock.first_step_from(turn * unit) + k for turn in turns for k in (-1, 0, 1)]
+    first = clock.first_step_from(scope.now)
+    last = len(clock.times) - 1 if clock.dt is None else 2**31
+    steps = [first, *generator.permutation(steps), *(first + 3**k for k in range(8))]
+    return clock.time_of(np.clip(steps, min(first, last), last).astype(int)).tolist()
+
+
+def _check(
+    scope: Scope,
+    callback: BrianObject,
+    trace: Trace,
+    varied: frozenset[int],
+    times: list[float],
+    present: list[np.ndarray],
+) -> None:
+    generator, used = np.random.default_rng(1), [*trace.reads.union(trace.writes)]
+    size = sum(len(scope.arrays[key]) for key in {*varied, *used})
+    before: dict[int, list[np.ndarray]] = {key: [] for key in used}
+    after: dict[int, list[np.ndarray]] = {key: [] for key in trace.writes}
+    for case, time in enumerate(times[: np.clip(_VALUES_CHECKED // (size + 1), 2, _MOST_CASES)]):
+        for key, (variable, array) in enumerate(zip(scope.variables, scope.arrays, strict=True)):
+            own = present[key]
+            array[...] = _shaken(variable.name, own, case, generator) if key in varied else own
+        scope.set_time(time)
+        start = [array.copy() for array in scope.arrays]
+        try:
+            scope.call(callback, time)
+        except IndexError:  # where the trace gives NaN
+            if case:
+                continue
+            raise
+        for key, (old, new) in enumerate(zip(start, scope.arrays, strict=True)):
+            if key in before:
+                is_events = scope.variables[key].name == "_spikespace"
+                before[key].append(
+                    np.isin(np.arange(len(old) - 1), old[: old[-1]]) if is_events else old
+                )
+            if key in after:
+                after[key].append(new.copy())
+            elif not np.array_equal(old, new, equal_nan=True):
+                raise _differs(scope.label(key))
+    if not trace.writes:
+        return
+    for key, ours in run_trace(trace, {k: np.stack(rows) for k, rows in before.items()}).items():
+        real = np.stack(after[key])
+        scale = np.abs(real.astype(float)).max(1, keepdims=True, initial=0, where=np.isfinite(real))
+        if not agree(ours, real, np.maximum(scale, np.median(scale))):
+            raise _differs(scope.label(key))
+
+
+def _differs(label: str) -> Untraceable:
+    return Untraceable(
+        f"what it does to '{label}' differs from its trace. Read and write variables as "
+        "group.variable within the function, not through arrays that were taken before."
+    )
+
+
+def _shaken(name: str, values: np.ndarray, case: int, generator: np.random.Generator) -> np.ndarray:
+    """Random values of about the present size or, from zeros, of a size that the case decides."""
+    if name.startswith("_") and name.endswith("space"):
+        fired = np.flatnonzero(generator.random(len(values) - 1) < 0.3)
+        return np.r_[fired, np.zeros(len(values) - 1 - len(fired), int), len(fired)]
+    if not case:
+        return values
+    if values.dtype.kind != "f":
+        return generator.integers(0, 2 if values.dtype == bool else 2 + case, values.shape)
+    size = np.abs(values).max(initial=0, where=np.isfinite(values)) or 1e-3 ** (case % 5)
+    noise = generator.random(values.shape) if case % 2 else generator.standard_normal(values.shape)
+    return np.nan_to_num(values, posinf=0, neginf=0) + size * noise

@@ -1,0 +1,27 @@
+"""Find out what a Python callable computes, by running it on stand-ins for its arrays."""
+
+from brainlearn.tracing.following import Refused, follow, random_state, refusal_for, seed_generators
+from brainlearn.tracing.graph import Graph, Untraceable
+from brainlearn.tracing.lowering import Lowering
+from brainlearn.tracing.reach import Reach, token_of
+from brainlearn.tracing.values import TRACE, Traced, as_key, concrete, holds_symbols, of_ids, traced
+
+__all__ = [
+    "Graph",
+    "Lowering",
+    "Reach",
+    "Refused",
+    "TRACE",
+    "Traced",
+    "Untraceable",
+    "as_key",
+    "concrete",
+    "follow",
+    "holds_symbols",
+    "of_ids",
+    "random_state",
+    "refusal_for",
+    "seed_generators",
+    "token_of",
+    "traced",
+]

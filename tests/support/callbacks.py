@@ -1,0 +1,221 @@
+"""Callbacks as published code has them. Each takes a `Pools`, and gives one function or several."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import brian2 as b2
+import numpy as np
+from brian2 import ms, mV
+from numpy.fft import irfft, rfft
+from scipy import sparse
+from scipy.signal import fftconvolve
+
+N = 24
+MODEL = """
+dv/dt = (gain*(1.3 + 0.02*pooled + cue + 0.1*level) + lateral/(50*mV) - v)/(4*ms) : 1
+ds/dt = -s/(10*ms) : 1
+twice = 2*s*scale : 1
+pooled : 1
+cue : 1
+gain : 1
+lateral : volt
+level : 1 (shared)
+"""
+GENERATOR = np.random.default_rng(0)
+DENSE = GENERATOR.normal(size=(N, N))
+KERNEL = np.exp(2 * np.cos(np.linspace(0, 2 * np.pi, N, endpoint=False))) / 9
+
+
+def pools(make, **schedule):
+    cells = b2.NeuronGroup(
+        N, MODEL, threshold="v > 1", reset="v = 0; s += 0.5*(1 - s)", method="euler",
+        namespace={"scale": 1.5}, name="cells",
+    )  # fmt: skip
+    cells.v, cells.s, cells.gain = "rand()", "0.3*rand()", "1 + 0.1*rand()"
+    links = b2.Synapses(cells, cells, "w : 1", on_pre="v += 0.01*w", name="links")
+    links.connect("abs(i - j) < 3")
+    links.w = "rand()"
+    parts = SimpleNamespace(cells=cells, links=links, halves=[cells[:10], cells[10:]])
+    parts.net = b2.Network(cells, links)
+    made = make(parts)
+    for function in made if isinstance(made, tuple) else [made]:
+        parts.net.add(b2.NetworkOperation(function, **schedule))
+    return parts
+
+
+def sums_and_means(p):
+    def callback():
+        p.cells.pooled = sum(p.cells.s) + np.sum(p.halves[0].s_) - p.cells.s[3:9].sum()
+        p.cells.level = np.mean(p.cells.v) + p.cells.s[:].std() + b2.mean(p.cells.twice[:])
+        p.halves[1].lateral = np.average(p.cells.s[:], weights=KERNEL) * mV
+
+    return callback
+
+
+def attributes_of_self(p):
+    class Model:
+        def __init__(self):
+            self.groups = dict(zip("ab", p.halves, strict=True))
+            self.coupling, self.scratch = np.array([[1.7, -0.6], [0.3, 2]]), np.zeros(2)
+
+        def totals(self):
+            return self.coupling.dot([sum(group.s) for group in self.groups.values()])
+
+        def callback(self):
+            self.latest = self.totals()
+            for k, name in enumerate(self.groups):
+                self.scratch[k] = float(self.latest[k])
+                setattr(self.groups[name], "pooled", self.scratch[k])  # noqa: B010
+
+    return Model().callback
+
+
+def matrix_products(p):
+    thin = sparse.random(N, N, 0.2, "csr", random_state=0)
+
+    def callback():
+        p.cells.pooled = DENSE @ p.cells.s + np.dot(p.cells.v, DENSE) + thin.dot(p.cells.s[:])
+        p.cells.lateral = np.ones((N, N)).dot(p.cells.s) * mV
+        p.cells.cue = 0.1 * (p.links.w[: 4 * N].reshape(N, 4) @ p.cells.s[:4])
+        p.cells.level = np.dot(p.cells.s, p.cells.v) / N
+
+    return callback
+
+
+def convolutions(p):
+    spectrum, angles = rfft(KERNEL), np.linspace(0, 6, N)
+
+    def callback():
+        p.cells.pooled_ = irfft(np.multiply(spectrum, rfft(p.cells.s)), N)
+        padded = np.concatenate((p.cells.s[N // 2 :], p.cells.s, p.cells.s[: N // 2]))
+        p.cells.lateral = fftconvolve(KERNEL, padded, "same") * mV
+        whole = np.fft.ifft(np.fft.fft(KERNEL) * np.fft.fft(p.cells.v)).real
+        p.cells.cue = 0.01 * (whole + np.convolve(p.cells.s, [1, 2, 1], "same"))
+        vector = np.sum(p.cells.s[:] * np.exp(1j * angles))
+        p.cells.level = abs(vector) + 0.1 * np.angle(vector)
+
+    return callback
+
+
+def indexed_writes(p):
+    chosen = np.array([2, 17, 5])
+
+    def callback():
+        p.cells.cue[chosen] = p.cells.s[::-1][:3]
+        p.cells.cue[7] += 0.001 * p.cells.v[0]
+        p.cells.pooled *= 0.9
+        view = p.cells.pooled[:]
+        view[::2] += np.roll(p.cells.s, 1)[1::2]
+        p.cells.lateral[p.cells.v > 0.8] = 2 * mV
+        p.cells.lateral_[np.where(p.cells.v < 0.3)[0]] -= 1e-4
+        p.halves[1].cue["v > 0.5"] = "0.1*s + 0.001*i"
+
+    return callback
+
+
+def loops_over_neurons(p):
+    def callback():
+        total = 0
+        for k in range(N):
+            total += p.cells.s[k] ** 2
+            p.cells.cue[k] = 0.1 * max(0, min(p.cells.v[k], 0.7)) * math.tanh(p.cells.s[k - 1])
+        p.cells.pooled = total
+
+    return callback
+
+
+def extremes_and_conditions(p):
+    def callback(t):
+        first, second = (np.mean(half.s) for half in p.halves)
+        if first > second and t >= 2 * ms:
+            p.cells.level = max(p.cells.v) - p.cells.s[:].min()
+        elif 3 * ms <= b2.defaultclock.t < 6 * ms or (p.cells.v[:] > 0.97).any():
+            p.cells.cue = np.clip(p.cells.s / first, 0, 1.1) * 0.1
+        else:
+            p.cells.lateral = p.cells.s[np.argmax(p.cells.v)] * b2.exp(-p.net.t / (9 * ms)) * mV
+        p.cells.pooled = len(p.cells.spikes) + p.cells.s[p.cells.s > 0.2].sum()
+
+    return callback
+
+
+def normalised_weights(p):
+    def callback():
+        totals = np.bincount(p.links.j[:], weights=p.links.w[:] + 0.01 * p.links.s_pre[:])
+        p.links.w = 2 * p.links.w[:] / totals[p.links.j[:]]
+
+    return callback
+
+
+def tables_of_time(p):
+    frames, wave = GENERATOR.random((40, N)), b2.TimedArray([0.1, 0.4, 0.2], dt=3 * ms)
+    windows = [(k * ms, (k + 0.5) * ms) for k in range(9)]
+
+    def callback(t):
+        p.cells.cue = frames[int(t / (5 * ms)) % 40] * wave(t) * np.mean(p.cells.s)
+        p.cells.level = np.interp(t / ms, [1, 4, 8], [0, 2, 1])
+        for start, end in windows:
+            if start <= t < end:
+                p.cells.pooled = sum(p.cells.s)
+
+    return callback
+
+
+TRACED = [
+    sums_and_means,
+    attributes_of_self,
+    matrix_products,
+    convolutions,
+    indexed_writes,
+    loops_over_neurons,
+    extremes_and_conditions,
+    normalised_weights,
+    tables_of_time,
+]
+
+
+def noisy_cues(p):
+    own = np.random.default_rng(5)
+
+    def callback(t):
+        for half, mean in zip(p.halves, (0.3, 0.1), strict=True):
+            half.cue = max(0, np.random.normal(mean, 0.1)) if 2 * ms <= t < 7 * ms else 0
+        p.cells.lateral[random.randrange(N)] = own.normal() * mV
+        p.cells.pooled = "rand()"
+
+    return callback
+
+
+def frames_and_a_counter(p):
+    frames, seen = iter(GENERATOR.random((300, N)).tolist()), []
+
+    def callback():
+        seen.append(1)
+        p.cells.cue = np.sort(next(frames)) * 0.3
+        if len(seen) > 60:
+            p.cells.level = p.cells.level + 0.01
+
+    return callback
+
+
+def kicks(p):
+    def callback(t):
+        p.cells.v[np.random.choice(N, 3, replace=False)] += 0.1
+        p.cells.s -= 0.001 * np.random.rand(N)
+        if round(float(t / ms), 6) in {3.0, 5.5}:
+            p.halves[0].v = 0.2
+
+    return callback
+
+
+def a_stimulus_and_a_pool(p):
+    def draw():
+        p.cells.cue = 0.2 * np.random.randn(N)
+
+    def pool():
+        p.cells.pooled = sum(p.cells.s * p.cells.cue)
+
+    return draw, pool
+
+
+STIMULI = [noisy_cues, frames_and_a_counter, kicks, a_stimulus_and_a_pool]

@@ -1,0 +1,301 @@
+"""Python in a network: callbacks, and functions for NumPy."""
+
+import copy
+import pickle
+
+import brian2 as b2
+import numpy as np
+import pytest
+import torch
+from brian2 import Hz, ms, mV, nA
+from callbacks import STIMULI, TRACED, N, noisy_cues, pools
+from oracles import assert_close, assert_matches_brian, assert_same_gradients
+
+import brainlearn as bl
+
+
+def mirrored(net, **options):
+    return bl.mirror(net, **{"namespace": {}, "dtype": torch.float64, "backend": "torch"} | options)
+
+
+def assert_compares(net, duration=10 * ms, simulators=None, **options):
+    model = mirrored(net, **options)
+    report = bl.compare(
+        model, net, duration=duration, trials=2, simulators=simulators, namespace={}
+    )
+    assert report.matches and report.spikes_compared, report
+    return model
+
+
+@pytest.mark.parametrize("make", TRACED)
+def test_traced_callbacks_have_brians_values_and_the_interpreters_gradients(make):
+    net = pools(make).net
+    assert not mirrored(net).program.stimuli
+    assert_same_gradients(net, ["cells.gain", "links.w", "cells.s"], call={"duration": 3 * ms})
+    assert_matches_brian(net, 10 * ms, "cpp")
+
+
+@pytest.mark.parametrize("make", TRACED)
+def test_their_gradients_agree_with_central_differences(make):
+    parts = pools(make)
+    parts.cells.thresholder["spike"].active = False
+    model = mirrored(parts.net, train=["cells.v", "cells.s"])
+
+    def loss():
+        out = model(duration=0.5 * ms)["cells"]
+        return sum(((k + 1) * out.v + out.pooled)[0, k] for k in range(N)) + out.level.sum()
+
+    for parameter, gradient in zip(
+        model.parameters(), torch.autograd.grad(loss(), [*model.parameters()]), strict=True
+    ):
+        step = 1e-7 * torch.randn_like(parameter)
+        with torch.no_grad():
+            parameter += step
+            above = loss()
+            parameter -= 2 * step
+            assert_close((gradient * step).sum(), (above - loss()) / 2, 1e-5)
+
+
+@pytest.mark.parametrize("make", STIMULI)
+def test_stimuli_get_the_same_draws_on_both_sides(make):
+    net = pools(make, **{"dt": 0.5 * ms} if make is noisy_cues else {}).net
+    before = np.random.get_state()[1].copy()
+    model = assert_compares(net)
+    assert model.program.stimuli and (np.random.get_state()[1] == before).all()
+    first = model(duration=4 * ms, trials=2, seed=1)
+    resumed, whole = (
+        model(duration=3 * ms, state=first.state),
+        model(duration=7 * ms, trials=2, seed=1),
+    )
+    assert_close(resumed["cells"].v, whole["cells"].v)
+
+
+def test_a_stimulus_is_as_it_was_when_mirrored_and_leaves_the_users_objects_alone():
+    calls = []
+
+    def make(p):
+        def callback():
+            calls.append(1)
+            p.cells.cue = len(calls) + np.random.rand()
+
+        return callback
+
+    model = mirrored(pools(make).net, train=["cells.gain"], backend="cpp", dtype=torch.float32)
+    assert not calls
+    calls += [1] * 50
+    cue = copy.deepcopy(model)(duration=ms, trials=3)["cells"].cue[:, 0]
+    assert len(calls) == 50 and cue.floor().tolist() == [10] * 3 and len(cue.unique()) == 3
+    with pytest.raises(TypeError, match="state_dict"):
+        pickle.dumps(model)
+
+
+def test_pooling_costs_as_much_as_there_are_cells():
+    size = 600
+    cells = b2.NeuronGroup(size, "ds/dt = -s/ms : 1\na : 1\nb : 1\nc : 1", method="euler")
+    blocks = np.kron([[1.7, 0.3], [0.2, 1]], np.ones((size // 2, size // 2)))
+    profile = np.fft.rfft(np.cos(np.linspace(0, 2 * np.pi, size, endpoint=False)) + 0.3)
+
+    def callback():
+        cells.a, cells.b = sum(cells.s), blocks @ cells.s
+        cells.c = np.fft.irfft(profile * np.fft.rfft(cells.s))
+
+    cells.s = "rand()"
+    net = b2.Network(cells, b2.NetworkOperation(callback))
+    assert sum(operation.size for operation in mirrored(net).program.operations) < 40 * size
+    assert_matches_brian(net, 0.3 * ms, "torch")
+
+
+def test_a_synced_network_with_a_callback_still_compares():
+    parts = pools(TRACED[2], when="end")
+    model = bl.mirror(parts.net, train=["links.w"], namespace={})
+    with torch.no_grad():
+        model.trained[0].raw *= 1.5
+    model.to_brian(rebuilt := pools(TRACED[2], when="end").net)
+    model.from_brian(rebuilt)
+    assert bl.compare(model, rebuilt, duration=5 * ms).matches
+
+
+def counter(p):
+    calls = [0]
+
+    def callback():
+        calls[0] += 1
+        p.cells.pooled = sum(p.cells.s) * (calls[0] > 5000)
+
+    return callback
+
+
+def running_mean(p):
+    mean = 0.0
+
+    def callback(t):
+        nonlocal mean
+        if t > 900 * ms:
+            mean = 0.9 * mean + np.mean(p.cells.s)
+        p.cells.pooled = mean
+
+    return callback
+
+
+def mean_in_a_variable(p):
+    def callback(t):
+        if t > 2 * ms:
+            p.cells.level = 0.9 * p.cells.level + np.mean(p.cells.s)
+
+    return callback
+
+
+def noisy_pool(p):
+    return lambda: setattr(p.cells, "pooled", sum(p.cells.s) * np.random.rand(N))
+
+
+def median(p):
+    return lambda: setattr(p.cells, "pooled", np.median(p.cells.s))
+
+
+def branch_for_each_cell(p):
+    def callback():
+        for k in range(N):
+            if p.cells.v[k] > 0.5:
+                p.cells.cue[k] = 0.1
+
+    return callback
+
+
+def choice_by_where(p):
+    return lambda: setattr(p.cells, "cue", np.where(p.cells.v > 0.5, 0.1, p.cells.cue))
+
+
+def from_a_monitor(p):
+    p.net.add(spikes := b2.SpikeMonitor(p.cells))
+    return lambda: setattr(p.cells, "pooled", spikes.num_spikes)
+
+
+def from_the_reset(p):
+    p.cells.event_codes["spike"] += "; cue += 0.01"
+    return lambda: setattr(p.cells, "pooled", sum(p.cells.cue))
+
+
+def through_an_old_array(p):
+    taken = p.cells.s[:]
+    return lambda: setattr(p.cells, "pooled", taken.sum() + p.cells.v[0])
+
+
+def unseeded(p):
+    return lambda: setattr(p.cells, "cue", np.random.default_rng().random())
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint", "advised"),
+    [
+        (
+            counter,
+            r"(?s)keeps something in 'calls'.*variable.*calls\[0\] \+= 1",
+            mean_in_a_variable,
+        ),
+        (running_mean, r"(?s)has a memory.*line is.*mean", mean_in_a_variable),
+        (noisy_pool, "(?s)network_operation of their own.*np.random.rand", STIMULI[3]),
+        (median, "(?s)'median' cannot be traced.*np.median", TRACED[0]),
+        (branch_for_each_cell, "(?s)ways through.*np.where", choice_by_where),
+        (from_a_monitor, "(?s)reads a monitor.*reset.*num_spikes", from_the_reset),
+        (through_an_old_array, "differs from its trace.*group.variable", TRACED[0]),
+        (unseeded, "cannot be repeated.*np.random", noisy_cues),
+    ],
+)
+def test_a_refusal_has_the_reason_the_line_and_advice_that_works(make, complaint, advised):
+    with pytest.raises(bl.UnsupportedError, match=complaint):
+        mirrored(pools(make).net)
+    assert_compares(pools(advised).net, 4 * ms)
+
+
+def test_tracing_writes_no_file(tmp_path):
+    (path := tmp_path / "weights.npy").write_text("results")
+    with pytest.raises(bl.UnsupportedError, match="talks to the outside"):
+        mirrored(pools(lambda p: lambda: np.save(path, p.links.w[:])).net)
+    with path.open("a") as log, pytest.raises(bl.UnsupportedError):
+        mirrored(pools(lambda p: lambda: print(p.cells.v[0], file=log, flush=True)).net)
+    assert path.read_text() == "results"
+
+
+def test_what_a_stimulus_reads_cannot_be_trained_or_change_later():
+    def make(p):
+        def callback(t):
+            p.cells.cue = p.cells.gain[:] * [0.1, 0.2][int(t / ms) % 2]
+            if t > 5 * ms:
+                p.cells.pooled = np.sort(p.cells.v)
+
+        return callback
+
+    with pytest.raises(bl.UnsupportedError, match="'cells.gain' as real numbers"):
+        mirrored(pools(make).net, train=["cells.gain"])
+    with pytest.raises(bl.UnsupportedError, match="(?s)reads 'cells.v'.*np.sort"):
+        mirrored(pools(make).net)(duration=6 * ms)
+
+
+@b2.implementation("numpy", discard_units=True)
+@b2.check_units(v=b2.volt, result=1)
+def opening(v):
+    x = (v + 55 * mV) / (4 * mV)
+    return np.where(x > 0, np.tanh(x), 0.1 * np.expm1(x))
+
+
+@b2.check_units(v=b2.volt, result=1)
+def by_masks(v):
+    result = np.zeros_like(np.asarray(v))
+    result[v > -55 * mV] = b2.exp(v[v > -55 * mV] / b2.volt)
+    return result + np.interp(v / mV, [-60, -54, -50], [0, 0.5, 0.1])
+
+
+TABLE = np.random.default_rng(0).random((30, 12))
+
+
+@b2.check_units(t=b2.second, i=1, result=1)
+def looked_up(t, i):
+    return TABLE[int(t / ms) % 30, i] if t > 2 * ms else 0.5
+
+
+def rate_function(slope):
+    @b2.implementation(
+        "cpp", f"double rate(double x) {{ return x > 1e-9 ? (x - 1e-9)*{slope} : 0; }}"
+    )
+    @b2.check_units(x=b2.amp, result=Hz)
+    def rate(x):
+        return b2.clip((x - 1 * nA) * 50 * Hz / nA, 0 * Hz, np.inf * Hz)
+
+    return rate
+
+
+def driven_by(call, **namespace):
+    namespace |= {"opening": opening, "by_masks": by_masks, "looked_up": looked_up}
+    cells = b2.NeuronGroup(
+        12, f"dv/dt = (-48*mV + gain*mV*{call} - v)/(3*ms) : volt\ngain : 1", "rk2",
+        threshold="v > -50*mV", reset="v = -60*mV", namespace=namespace, name="cells",
+    )  # fmt: skip
+    cells.v, cells.gain = "-60*mV + 10*mV*rand()", 2
+    return b2.Network(cells)
+
+
+@pytest.mark.parametrize("call", ["opening(v)", "by_masks(v)", "looked_up(t, i)"])
+def test_functions_for_numpy(call):
+    assert_same_gradients(driven_by(call), ["cells.gain"], call={"duration": 4 * ms})
+    assert_compares(driven_by(call))
+
+
+def test_a_function_is_held_against_its_compiled_code():
+    b2.prefs.codegen.target, call = "auto", "rate(-v/(40*Mohm))*10*ms"
+    assert_compares(driven_by(call, rate=rate_function(5e10)), simulators="numpy")
+    with pytest.raises(bl.UnsupportedError, match="differs from its cpp code"):
+        mirrored(driven_by(call, rate=rate_function(6e10)))
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        (lambda x: x - np.mean(x), "mixes the values.*network_operation"),
+        (lambda x: x * np.random.rand(), r"rand\(\) in Brian2's code"),
+        (lambda x: np.sort(x), "(?s)'sort' cannot be traced.*bl.function.*np.sort"),
+    ],
+)
+def test_a_function_that_is_no_formula_is_refused(body, complaint):
+    with pytest.raises(bl.UnsupportedError, match=complaint):
+        mirrored(driven_by("f(v/mV)", f=b2.check_units(x=1, result=1)(body)))
