@@ -125,7 +125,10 @@ def arrays_of(operations: Iterable[Operation]) -> list[Array]:
 
 @dataclass(frozen=True)
 class Member:
-    """A Brian2 object as results see it: each variable is a load over ``size`` elements."""
+    """A Brian2 object as results see it: each variable is a load over ``size`` elements.
+
+    A monitor has the ``dimensions`` of what it records, and a StateMonitor the ``indices``.
+    """
 
     name: str
     kind: str
@@ -133,6 +136,8 @@ class Member:
     clock: str
     variables: dict[str, Expr]
     monitor: bool = False
+    dimensions: dict[str, tuple[float, ...]] = field(default_factory=dict, compare=False)
+    indices: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     @property
     def records_events(self) -> bool:

@@ -10,6 +10,7 @@ from brainlearn.brian.read.reading import (
     as_list,
     callers_namespace,
     has_own_variables,
+    monitor_member,
     refuse_overlap,
 )
 from brainlearn.brian.read.runners import RunnerCode, ordinary_network, written_statements
@@ -34,6 +35,7 @@ __all__ = [
     "has_own_variables",
     "is_users_function",
     "kind_of",
+    "monitor_member",
     "ordinary_network",
     "parent_of",
     "queued_events",

@@ -10,6 +10,7 @@ from brian2 import (
     PoissonGroup,
     SpatialNeuron,
     SpikeGeneratorGroup,
+    StateMonitor,
     Subgroup,
     TimedArray,
 )
@@ -162,11 +163,18 @@ class Reading:
         kind, clock = kind_of(obj), obj.clock.name
         if records is not None:
             size = max((len(record.array) for record in records.values()), default=0)
-            return Member(obj.name, kind, size, clock, records, monitor=True)
+            return monitor_member(obj, kind, size, records)
         scope = obj.variables
         names = declared_variables(obj)
         variables = {name: self.catalogue.load(name, scope, scope.indices) for name in names}
         return Member(obj.name, kind, len(obj), clock, variables)
+
+
+def monitor_member(monitor: BrianObject, kind: str, size: int, records: dict[str, Expr]) -> Member:
+    own = monitor.variables
+    dimensions = {name: tuple(own[name].dim._dims) for name in records if name in own}
+    indices = monitor.record.copy() if isinstance(monitor, StateMonitor) else None
+    return Member(monitor.name, kind, size, monitor.clock.name, records, True, dimensions, indices)
 
 
 def has_own_variables(obj: BrianObject) -> bool:

@@ -12,6 +12,7 @@ from brainlearn.brian.read import (
     Translator,
     finds_events,
     has_own_variables,
+    monitor_member,
     parent_of,
 )
 from brainlearn.brian.simulate.setup import recorded_variables
@@ -91,4 +92,4 @@ def _monitor(monitor: BrianObject) -> Member:
     for name, dtype in dtypes.items():
         arrays[name] = Array(Name(monitor.name, name, Kind.RECORD), size, dtype, Role.SERIES, clock)
     variables = {name: array.at(ELEMENT) for name, array in arrays.items()}
-    return Member(monitor.name, type(monitor).__name__, size, clock, variables, monitor=True)
+    return monitor_member(monitor, type(monitor).__name__, size, variables)
