@@ -14,6 +14,8 @@ from .comparison import simulate as simulate
 from .dbn.siegert import siegert_rate as siegert_rate
 from .errors import DivergenceError as DivergenceError
 from .errors import UnsupportedError as UnsupportedError
+from .exchange import from_nir as from_nir
+from .exchange import to_nir as to_nir
 from .fitting import Fit as Fit
 from .fitting import fit_traces as fit_traces
 from .gradients import Surrogate as Surrogate

@@ -27,6 +27,7 @@ ORDER = [
     "comparison",
     "training",
     "fitting",
+    "exchange",
     "datasets",
     "dbn",
     "recipes",
