@@ -37,6 +37,8 @@ _EQUATIONS = {
         v_leak : 1
         w_in : 1""",
 }
+_OF_SPIKES = ("threshold", "v_threshold", "v_reset")
+_THRESHOLDS = {"Threshold": "v > threshold", "Sum": "v > 0.5"}
 _RESETS = {"zero": "v = 0", "subtract": "v -= v_threshold", None: "v = v_reset"}
 # The turns of one layer. A SpikeMonitor takes the one after the threshold.
 _SUM, _UPDATE, _CLEAR, _THRESHOLD, _MONITOR, _RESET, _SEND = _TURNS = range(7)
@@ -50,13 +52,19 @@ class Builder:
     """Builds each layer's group and its incoming synapses. ``resets`` is by the layer's name."""
 
     def __init__(
-        self, layers: list[Layer], dt: float, time_unit: float, resets: Mapping[str, str | None]
+        self,
+        layers: list[Layer],
+        dt: float,
+        time_unit: float,
+        resets: Mapping[str, str | None],
+        loop_bias_at_start: bool,
     ) -> None:
         self.objects: list[BrianObject] = []
         self.nodes: dict[str, Any] = {}
         self.inputs: dict[str, Any] = {}
         self.biases: dict[str, Any] = {}
         self._clock, self._time_unit, self._resets = Clock(dt * second), time_unit, resets
+        self._loop_bias_at_start = loop_bias_at_start
         self._names: set[str] = set()
         self._starts = {layer: place * len(_TURNS) for place, layer in enumerate(layers)}
         self._groups = {
@@ -111,23 +119,21 @@ class Builder:
         values = self._parameters(layer)
         # Spikes add up in `arrived`, which is cleared once it has been used. What closes a loop
         # comes after that, and so is found in the next step. So is its bias, in `carried`.
-        inputs, clearing = dict.fromkeys(_input_variables(layer)), []
-        clearing += ["arrived = 0"] * ("arrived" in inputs)
-        biases = _bias_variables(layer)
-        inputs |= {name: None for name, feed in biases.items() if not feed.late}
-        if late := [name for name, feed in biases.items() if feed.late]:
-            inputs["carried"] = None
-            clearing.append(f"carried = {' + '.join(late)}")
-        declared = [*inputs, *late, *(name for name in values if "threshold" in name)]
-        declared += ["v_reset"] * ("v_reset" in values) + ["v"] * (equations is None)
-        lines = [equations or "", f"u = {' + '.join(inputs)} : 1"]
-        threshold = "v > threshold" if layer.kind == "Threshold" else "v > v_threshold"
+        inputs, biases = list(dict.fromkeys(_input_variables(layer))), _bias_variables(layer)
+        late = [name for name, feed in biases.items() if feed.late and not self._loop_bias_at_start]
+        inputs += [name for name in biases if name not in late] + ["carried"] * bool(late)
+        clearing = ["arrived = 0"] * ("arrived" in inputs)
+        clearing += [f"carried = {' + '.join(late)}"] * bool(late)
+        declared = [*inputs, *late, *(name for name in values if name in _OF_SPIKES)]
+        lines = [equations or "v : 1", f"u = {' + '.join(inputs)} : 1"]
+        threshold = _THRESHOLDS.get(layer.kind, "v > v_threshold")
+        reset = _RESETS[self._resets.get(layer.name)] if equations else ""
         group = NeuronGroup(
             layer.size,
             "\n".join([*lines, *(f"{name} : 1" for name in declared)]),
             method="euler",
             threshold=threshold if layer.fires else None,
-            reset=_RESETS[self._resets[layer.name]] if layer.fires and equations else None,
+            reset=reset if layer.fires else None,
             namespace={},
             clock=self._clock,
             name=self._name(layer.name),

@@ -97,6 +97,8 @@ def _fields_of(node: Any) -> Fields:
     kind = next((cls for cls in own if cls is not nir_package().NIRNode), type(node)).__name__
     fields = {**getattr(node, "__dict__", {}), "type": kind}
     if kind == "NIRGraph":
+        if unknown := [name for name, inner in node.nodes.items() if inner is None]:
+            raise ValueError(f"the nodes {unknown} are None: their exporter did not know them")
         fields["nodes"] = {name: _fields_of(inner) for name, inner in node.nodes.items()}
     elif kind in ("Input", "Output"):
         fields["shape"] = next(iter(fields[f"{kind.lower()}_type"].values()))

@@ -73,6 +73,7 @@ def from_nir(
     reset: str | None = None,
     time_unit: Quantity = second,
     spike_input: bool = False,
+    loop_bias_at_start: bool = False,
 ) -> ImportedNetwork:
     """Build the Brian2 network for a NIR graph.
 
@@ -93,6 +94,8 @@ def from_nir(
     spike_input
         Make each input a ``SpikeGeneratorGroup``, which is faster but takes only 0 and 1. By
         default it is a ``TimedArray``, which takes any values.
+    loop_bias_at_start
+        Add the bias of a node that closes a loop in the first step too, as snnTorch does.
 
     Raises
     ------
@@ -110,7 +113,7 @@ def from_nir(
     resets = {node.name: reset or _noted_reset(node) for node in nodes if "v_reset" in node.values}
     for doubt in _doubts(nodes, step / unit, resets):
         warnings.warn(doubt, stacklevel=2)
-    built = Builder(wiring.layers, step, unit, resets)
+    built = Builder(wiring.layers, step, unit, resets, loop_bias_at_start)
     outputs = {name: built.monitor(name, layer) for name, layer in wiring.outputs.items()}
     net = Network(*built.objects)
     mark_as_used(net.sorted_objects)

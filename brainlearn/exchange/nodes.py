@@ -201,8 +201,7 @@ def _settle_convolution(node: Node, incoming: Shape) -> None:
     while len(incoming) >= weight.ndim and incoming[0] == 1:  # an exporter's batch axis
         incoming = incoming[1:]
     node.inputs = math.prod(incoming)
-    options = (node.given(name) for name in ("stride", "padding", "dilation"))
-    stride, padding, dilation = options
+    stride, padding, dilation = map(node.given, ("stride", "padding", "dilation"))
     found = convolution(incoming or (1,), weight.shape, stride, padding, dilation, _groups(node))
     node.connections, node.weights = found, weight.ravel()[found.entries]
     node.values["bias"] = _spread(node, "bias", found.shape[:1]).repeat(math.prod(found.shape[1:]))

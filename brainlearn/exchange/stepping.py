@@ -54,7 +54,7 @@ class Problems:
 
 @dataclass
 class Firing:
-    """Spikes come where the signal ``tested`` exceeds the ``threshold``, or meets it ``at_equality``.
+    """Spikes come where the signal ``tested`` is above the ``threshold``, or ``at_equality``.
 
     If they reset it, to ``reset`` or by subtraction, ``kept`` is what is left. ``lost`` is what has
     been added since the test, and so counts only for neurons that have not fired.

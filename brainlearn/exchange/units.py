@@ -61,14 +61,14 @@ def recognised(step: Step, outputs: dict[Signal, Form]) -> list[Units]:
     layers = []
     for signal in [each for each in step.definitions if each not in own]:
         if (value := _without_memory(signal, forms[signal])) is not None:
-            del forms[signal]
-            held = any(form.ages(signal).keys() - {0} for form in forms.values())
+            own_form = forms.pop(signal)
+            held = any(form.ages(signal).keys() - {0} for form in [own_form, *forms.values()])
             delays = held and value.sources and (signal.owner, signal.variable) not in voltages
             step.has_delays |= bool(delays)
             forms = {key: form.substituted(signal, value) for key, form in forms.items()}
     for signal in [each for each in forms if each not in own and each not in outputs]:
         with step.problems.about(signal.owner, f"'{signal.variable}'"):
-            layers.append(Units(signal, *_leaking(forms[signal], signal)))
+            layers.append(Units(signal, *_leaking(forms[signal], signal, is_visible=True)))
     for spikes, firing in step.firings.items():
         with step.problems.about(spikes.owner, f"'{firing.tested.variable}'"):
             layer = _firing(spikes, firing, forms)
@@ -97,24 +97,27 @@ def _without_memory(signal: Signal, form: Form) -> Form | None:
     return value
 
 
-def _leaking(form: Form, past: Signal) -> tuple[Form, np.ndarray]:
+def _leaking(form: Form, past: Signal, is_visible: bool) -> tuple[Form, np.ndarray]:
     """Split a value into its drive, and the share that it keeps of its own ``past``."""
     decay = form.diagonal(past, 1)
     drive = form - Form.of(past, 1) * decay
     decay = np.where(abs(decay - 1) < _ROUNDING, 1, decay)
     if not np.isfinite(decay).all():
         raise UnsupportedError("has a step that is not finite. Is a time constant zero?")
-    if decay.max() > 1:
-        raise UnsupportedError("grows by itself, and NIR's neurons only leak")
-    if decay.min() < decay.max() == 1:
-        raise UnsupportedError("leaks in some neurons only, and NIR has a type of node for each")
+    if decay.max() > 1 or decay.min() < decay.max() == 1:
+        if not is_visible:
+            fault = "grows by itself" if decay.max() > 1 else "leaks in some neurons only"
+            raise UnsupportedError(
+                f"{fault}, and NIR's spiking layers leak throughout or not at all"
+            )
+        return form - Form.of(past, 1), np.ones(form.size)  # an integrator, with a loop
     return drive, decay
 
 
 def _firing(spikes: Signal, firing: Firing, forms: dict[Signal, Form]) -> Units:
     if firing.kept is None:
         return Units(spikes, forms[firing.tested], threshold=firing.threshold)
-    drive, decay = _leaking(forms[firing.tested], firing.kept)
+    drive, decay = _leaking(forms[firing.tested], firing.kept, is_visible=False)
     if firing.lost is not None:
         if not (drive - Form.of(firing.lost, 1) * decay).is_constant:
             raise UnsupportedError(

@@ -14,7 +14,7 @@ _FIRING = ("IF", "LIF", "CubaLIF", "Threshold")
 
 @dataclass(eq=False)
 class Layer:
-    """A group. One of the kind ``"Sum"`` only adds up its ``feeds``, and passes that on."""
+    """A group. One of the kind ``"Sum"`` only adds up its ``feeds``, or repeats delayed spikes."""
 
     name: str
     kind: str
@@ -70,8 +70,9 @@ class Wiring:
             with about(node.title):
                 feeds = self._through(node, feeds)
             if node.kind == "Output":
-                self.outputs[node.name] = self._gathered(f"{node.name} sum", node.size, feeds)
-                feeds = [Feed(self.outputs[node.name])]
+                layer = self._gathered(f"{node.name} input", node.size, feeds)
+                layer.fires |= len(feeds) == 1 and feeds[0].source.fires and not feeds[0].node
+                self.outputs[node.name], feeds = layer, [Feed(layer)]
             elif len(node.targets) > 1 and (len(feeds) > 1 or feeds[0].node):
                 feeds = [Feed(self._gathered(f"{node.name} output", node.size, feeds))]
             self._given[node.name] = feeds
