@@ -39,7 +39,13 @@ _EQUATIONS = {
 }
 _OF_SPIKES = ("threshold", "v_threshold", "v_reset")
 _THRESHOLDS = {"Threshold": "v > threshold", "Sum": "v > 0.5"}
-_RESETS = {"zero": "v = 0", "subtract": "v -= v_threshold", None: "v = v_reset"}
+RESETS = {
+    None: "v = v_reset",
+    "zero": "v = 0",
+    "subtract": "v -= v_threshold",
+    "subtract_after_leak": "v -= v_threshold/{kept}",  # all of it, once the next step has leaked
+}
+_KEPT = {"LIF": "(1 - dt/tau)", "CubaLIF": "(1 - dt/tau_mem)"}
 # The turns of one layer. A SpikeMonitor takes the one after the threshold.
 _SUM, _UPDATE, _CLEAR, _THRESHOLD, _MONITOR, _RESET, _SEND = _TURNS = range(7)
 # Brian2 names the parts of an object by adding these to its name.
@@ -127,13 +133,13 @@ class Builder:
         declared = [*inputs, *late, *(name for name in values if name in _OF_SPIKES)]
         lines = [equations or "v : 1", f"u = {' + '.join(inputs)} : 1"]
         threshold = _THRESHOLDS.get(layer.kind, "v > v_threshold")
-        reset = _RESETS[self._resets.get(layer.name)] if equations else ""
+        reset = RESETS[self._resets.get(layer.name)] if equations else ""
         group = NeuronGroup(
             layer.size,
             "\n".join([*lines, *(f"{name} : 1" for name in declared)]),
             method="euler",
             threshold=threshold if layer.fires else None,
-            reset=reset if layer.fires else None,
+            reset=reset.format(kept=_KEPT.get(layer.kind, 1)) if layer.fires else None,
             namespace={},
             clock=self._clock,
             name=self._name(layer.name),
@@ -142,8 +148,8 @@ class Builder:
         self.biases |= {f.node.name: getattr(group, name) for name, f in biases.items() if f.node}
 
         if equations is None:
-            self._schedule(group.run_regularly("\n".join(["v = u", *clearing])), layer, _UPDATE)
-        elif clearing:
+            self._schedule(group.run_regularly("v = u"), layer, _UPDATE)
+        if clearing:
             self._schedule(group.run_regularly("\n".join(clearing)), layer, _CLEAR)
         self._schedule(group.state_updater, layer, _UPDATE)
         for runners, turn in (group.thresholder, _THRESHOLD), (group.resetter, _RESET):

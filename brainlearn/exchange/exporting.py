@@ -7,7 +7,15 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from brian2 import Group, Network, PoissonGroup, SpikeGeneratorGroup, Subgroup, TimedArray
+from brian2 import (
+    Group,
+    Network,
+    PoissonGroup,
+    PopulationRateMonitor,
+    SpikeGeneratorGroup,
+    Subgroup,
+    TimedArray,
+)
 
 from brainlearn.brian import Reading, as_list, callers_namespace, mark_as_used
 from brainlearn.errors import UnsupportedError
@@ -78,7 +86,7 @@ def to_nir(
         shown = as_list(outputs) or _possible_outputs(reading, step, program)
         layers = _layers(step, _outputs(reading, step, shown), only_last=outputs is None)
     used = {source for layer in layers for source in layer.drive.sources}
-    sources = sorted(filter(used.__contains__, step.inputs), key=lambda each: each.label)
+    sources = sorted(filter(used.__contains__, step.inputs), key=lambda each: each.node_name)
     graph = wired(layers, sources or [Signal("input", 1)])  # libraries need one to start from
     layers, leads = retimed(layers, graph, may_lead=not (keep_timing or step.has_delays))
     written = Writer(layers, graph, leads, step.dt)
@@ -100,6 +108,7 @@ def _possible_outputs(reading: Reading, step: Step, program: Program) -> list[An
         name
         for name, records in step.records.items()
         if ("" in records) == (_whole(objects[name].source).name in firing)
+        and not isinstance(objects[name], PopulationRateMonitor)
     ]
     integrated = [array.name for array in program.equations if array.name.owner not in firing]
     return monitors or [*firing, *integrated]

@@ -25,6 +25,11 @@ class Signal:
     def label(self) -> str:
         return ".".join(filter(None, (self.owner, self.variable)))
 
+    @property
+    def node_name(self) -> str:
+        """In NIR a dot leads into a nested graph."""
+        return self.label.replace(".", "_")
+
 
 # It carries the constants, which so can start in any step.
 ONE = Signal("", 1, "one")

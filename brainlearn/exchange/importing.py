@@ -11,12 +11,11 @@ import numpy as np
 from brian2 import Network, Quantity, have_same_dimensions, second
 
 from brainlearn.brian import mark_as_used
-from brainlearn.exchange.building import Builder
+from brainlearn.errors import UnsupportedError
+from brainlearn.exchange.building import RESETS, Builder
 from brainlearn.exchange.graphs import about, flat_graph, is_path
 from brainlearn.exchange.nodes import POOLS, Node, nodes_in_order
 from brainlearn.exchange.wiring import Wiring
-
-RESETS = ("zero", "subtract")
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,8 +86,9 @@ def from_nir(
     dt
         The time step. A graph has none, but a spike's effect depends on it, so give the exporter's.
     reset
-        ``"zero"``, or ``"subtract"`` to take the threshold off. By default the graph's ``v_reset``.
-        A file that has none is reset to zero, with a warning.
+        ``"zero"``, ``"subtract"`` to take the threshold off, or ``"subtract_after_leak"`` to do so
+        in the next step, as snnTorch does. By default the graph's ``v_reset``. A file that has none
+        is reset to zero, with a warning.
     time_unit
         What a time of 1 in the graph stands for. Sinabs counts in steps, so give it ``dt``.
     spike_input
@@ -105,11 +105,13 @@ def from_nir(
         If a node has an unknown type, or a delay is no whole number of steps.
     """
     step, unit = _seconds("dt", dt), _seconds("time_unit", time_unit)
-    if reset not in (None, *RESETS):
-        raise ValueError(f"reset must be one of {RESETS}, or None for the graph's, not {reset!r}")
+    if reset not in [*RESETS]:
+        raise ValueError(f"reset must be one of {[*RESETS]}, not {reset!r}")
     with about(os.fspath(graph_or_path) if is_path(graph_or_path) else "in the NIR graph"):
         nodes = nodes_in_order(flat_graph(graph_or_path))
         wiring = Wiring(nodes, step / unit, spike_input)
+        if reset == "subtract_after_leak":
+            _refuse_full_leak(nodes, step / unit)
     resets = {node.name: reset or _noted_reset(node) for node in nodes if "v_reset" in node.values}
     for doubt in _doubts(nodes, step / unit, resets):
         warnings.warn(doubt, stacklevel=2)
@@ -120,8 +122,8 @@ def from_nir(
     linear = [node.name for node in nodes if node.connections and node.kind not in POOLS]
     return ImportedNetwork(
         net,
-        built.inputs,
-        outputs,
+        dict(sorted(built.inputs.items())),
+        dict(sorted(outputs.items())),
         {node.name: built.nodes[node.name] for node in nodes if node.name in built.nodes},
         {node.name: node.shape for node in nodes},
         [*(built.nodes[name].w for name in linear), *built.biases.values()],
@@ -133,6 +135,14 @@ def _seconds(name: str, time: Any) -> float:
     if not is_time or not 0 < float(time) < math.inf:
         raise ValueError(f"{name} must be one positive time with its unit, as 1*ms, not {time!r}")
     return float(time)
+
+
+def _refuse_full_leak(nodes: list[Node], dt: float) -> None:
+    for node in (each for each in nodes if each.kind in ("LIF", "CubaLIF")):
+        if np.isclose(node.values.get("tau_mem", node.values.get("tau", 0)) / dt, 1).any():
+            raise UnsupportedError(
+                f"{node.title} keeps nothing from step to step, so no reset can act after its leak"
+            )
 
 
 def _noted(node: Node, key: str, kind: type) -> Any:

@@ -151,7 +151,7 @@ class Step:
         """Without gradients. And without refractoriness, so that further problems show."""
         stores = tuple(s for s in operation.stores if s.array.name.variable not in _REFRACTORY)
         if operation.action is not Action.RECORD and len(stores) < len(operation.stores):
-            self.problems.add(operation.owner, "has a refractory period, and NIR has none")
+            self.problems.add(operation.owner, "is given a refractory period, and NIR has none")
         flags = (each for each in operation.reads if each.array.name.variable == _REFRACTORY[0])
         renewed = (s.value for s in operation.stores if s.array.name.variable == _REFRACTORY[0])
         awake = dict.fromkeys([*flags, *renewed], TRUE)
@@ -193,8 +193,11 @@ class Step:
                 elif not store.array.dtype.differentiable:
                     raise UnsupportedError("is a whole number or a flag that changes")
                 else:
+                    new = self._linear(store.value, operation.size, given)
                     places = self._linear.known(store.index, operation.size)
-                    values.append((store, places, self._linear(store.value, operation.size, given)))
+                    if not store.adds and len(np.unique(places)) < len(places):
+                        raise UnsupportedError("is assigned to from several places. Write it as +=")
+                    values.append((store, places, new))
         for store, places, new in values:
             old = self.value(store.array)
             added = old + new.added_to(places, old.size)

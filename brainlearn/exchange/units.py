@@ -160,12 +160,11 @@ def with_currents(layers: list[Units]) -> list[Units]:
         ]
         if layer.kind not in ("LI", "LIF") or layer.signal not in by_signal or not currents:
             continue
-        decay = currents[0].decay
+        decays = [current.decay for current in currents if current.decay is not None]
+        decay = decays[0]
         direct = layer.drive.without([current.signal for current in currents])
         fed = {source for current in currents for source in current.drive.sources}
-        if fed.issuperset(direct.sources) and all(
-            np.allclose(current.decay, decay, rtol=_ROUNDING, atol=0) for current in currents
-        ):
+        if fed.issuperset(direct.sources) and np.allclose(decays, decay, rtol=_ROUNDING, atol=0):
             # Whatever reaches v directly can pass through the current, if the next step undoes it.
             drive = layer.drive - direct.aged(1) * decay
             for current in currents:

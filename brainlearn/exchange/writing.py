@@ -38,7 +38,7 @@ class Writer:
         self.nodes: dict[str, Any] = {}
         self.edges: list[tuple[str, str]] = []
         self._names = {
-            signal: self._add(signal.label.replace(".", "_"), self._node(signal, leads[signal]))
+            signal: self._add(signal.node_name, self._node(signal, leads[signal]))
             for signal in sorted(graph, key=lambda each: graph.nodes[each]["place"])
         }
         paths = {layer.signal: self._paths(layer) for layer in layers}
@@ -138,7 +138,8 @@ def _split(source: Signal, drive: Form) -> list[_Path]:
     """One path if each source unit, or else each target unit, has one delay. Or one for each."""
     ages = drive.ages(source)
     for side in ("before", "after"):
-        path, seen = _empty(source, drive.size), set()
+        path = _empty(source, drive.size)
+        seen: set[int] = set()
         for age, matrix in ages.items():
             units = np.unique(matrix.nonzero()[side == "before"])
             if not seen.isdisjoint(units):
