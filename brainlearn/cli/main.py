@@ -1,5 +1,6 @@
 """Parse the command line, and turn failures into one-line messages."""
 
+import logging
 import sys
 import warnings
 from argparse import ArgumentParser
@@ -33,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args.words, args.script_arguments = arguments, arguments[own + 1 :]
     try:
         with warnings.catch_warnings():
+            logging.captureWarnings(True)  # or Brian2 does it on import, and undoes the next line
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
             return command.run(args)
     except (Exception, KeyboardInterrupt) as error:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from brainlearn.cli.nir import add_nir_arguments, is_nir, load_nir
+
 if TYPE_CHECKING:
     from brainlearn.comparison import Protocol
 
@@ -51,13 +53,14 @@ def add_shared_arguments(parser: ArgumentParser) -> None:
         type=Path,
         metavar="SCRIPT_OR_FOLDER",
         help="a Brian2 script, which is followed through all its runs and gets what comes after "
-        "--, or a folder written by 'brainlearn train'",
+        "--, a folder written by 'brainlearn train', or a .nir file",
     )
     add("--duration", type=_seconds, help="such as 100ms: the most that a script runs in all")
     add("--trials", type=_whole_number, help="how many trials (default: 1, or a folder's examples)")
     add("--seed", type=_whole_number, help="fixes the noise of the run (default: 0)")
     add("--json", type=output_file, metavar="FILE", help="save the report")
     add("--plot", type=_figure_file, metavar="FILE", help="save the rasters")
+    add_nir_arguments(parser, _seconds)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def load_subject(args: Namespace) -> "Subject | Protocol":
             raise ValueError(f"{output} is part of the run, which saving would overwrite")
     from brian2 import second
 
-    if not args.source.is_dir():
+    if not is_nir(args) and not args.source.is_dir():
         from brainlearn.comparison import Protocol
 
         return Protocol(args.source, args.script_arguments, args.duration, args.seed or 0)
@@ -88,7 +91,7 @@ def load_subject(args: Namespace) -> "Subject | Protocol":
 
     if args.script_arguments:
         raise ValueError(f"only a script takes arguments after --, and {args.source} is none")
-    net, model, tensors, options = load_run(args.source)
+    net, model, tensors, options = load_nir(args) if is_nir(args) else load_run(args.source)
     if args.trials is not None and tensors:
         if args.trials > len(tensors[0]):
             raise ValueError(f"{args.source} has only {len(tensors[0])} example trials")

@@ -102,9 +102,10 @@ def _forgetting(
     """The least fraction of its old value that each store is seen to forget."""
     fractions = {store: 0.0 if store.adds else 1.0 for store in stores}
     assigning = [store for store in stores if not store.adds]
-    values = _as_written(assigning)
-    read = set(loads(values))
-    looped = {s: value for s, value in zip(assigning, values, strict=True) if s.target in read}
+    looped = dict(zip(assigning, _as_written(assigning), strict=True))
+    for _ in assigning:  # in "v = a; a = 0", a is read only by what is itself no part of a loop
+        read = set(loads(looped.values()))
+        looped = {store: value for store, value in looped.items() if store.target in read}
     if not looped:
         return fractions
     probe = Probe([*looped.values()], operation.size, constants)
