@@ -1,9 +1,11 @@
 """Read a NIR graph or file into one flat graph, and find the order of its nodes in a step."""
 
 import os
+import signal
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -12,9 +14,12 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from brainlearn.brian import results_of
 from brainlearn.errors import UnsupportedError
 
 Fields = dict[str, Any]  # a node, as a file has it
+# The processor time that reading may take. A compressed file can hold a thousand times its size.
+PATIENCE, _BYTES_PER_SECOND = 5.0, 2**17
 
 
 def nir_package() -> ModuleType:
@@ -78,18 +83,28 @@ def step_order(graph: nx.DiGraph, first: list[Any]) -> dict[Any, int]:
 
 
 def _read(path: Path) -> Fields:
-    # nir.read would hide that a file has no reset, and it rejects some sound graphs, such as those
-    # with grouped convolutions.
-    as_fields, h5py = nir_package().serialization.hdf2dict, import_module("h5py")
+    """In a process of its own, since some damage makes HDF5 crash or loop for ever."""
+    nir_package()
     path.open("rb").close()  # a missing file is no damaged one
     try:
-        with h5py.File(path, "r") as file:
-            fields = as_fields(file["node"]) if "node" in file else None
-    except Exception as error:
-        raise ValueError(f"it is damaged, or no NIR file. HDF5 says: {error}") from None
+        (fields,) = results_of([partial(_read_in_time, path)])
+    except RuntimeError:
+        raise ValueError("it is damaged: HDF5 crashes on it, or never comes to its end") from None
     if fields is None:
         raise ValueError("it is an HDF5 file, but holds no NIR graph")
     return fields
+
+
+def _read_in_time(path: Path) -> Fields | None:
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE + path.stat().st_size / _BYTES_PER_SECOND)
+    # nir.read would hide that a file has no reset, and it rejects some sound graphs, such as those
+    # with grouped convolutions.
+    try:
+        with import_module("h5py").File(path, "r") as file:
+            return nir_package().serialization.hdf2dict(file["node"]) if "node" in file else None
+    except Exception as error:
+        raise ValueError(f"it is damaged, or no NIR file. HDF5 says: {error}") from None
 
 
 def _fields_of(node: Any) -> Fields:

@@ -220,6 +220,17 @@ def test_bad_arguments_are_named(rng, path):
         bl.from_nir(nir.Delay(np.array([1.5e-3])), ms)
 
 
+def test_damage_that_hdf5_would_read_for_ever_is_named(path, monkeypatch):
+    monkeypatch.setattr("brainlearn.exchange.graphs.PATIENCE", 0.1)
+    nir.write(path, nir.Scale(np.ones(2)))
+    content = bytearray(path.read_bytes())
+    first_string = content.index(b"GCOL") + 16
+    content[first_string : first_string + 16] = bytes(16)  # free space of no length
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="it is damaged"):
+        bl.from_nir(path, ms)
+
+
 def test_the_command_drives_a_file_until_it_fires(rng, path, capsys):
     weak = recurrent(rng)
     weak.nodes["feed"] = nir.Linear(weak.nodes["feed"].weight / 100)

@@ -123,3 +123,10 @@ def test_a_nan_is_an_error_unless_brian_gives_it_too(where, backend):
     with pytest.raises(bl.DivergenceError, match="element 1 .* float64"):
         run(100)
     assert run(2000)[0, -1].isnan().tolist() == [False, True]
+
+
+def test_a_value_that_is_handed_on_and_cleared():
+    cells = b2.NeuronGroup(2, "v : 1\na : 1")
+    cells.a = [1, 2]
+    cells.run_regularly("v = a; a = 0")
+    assert_close(*change_in_float32(b2.Network(cells), cells, "v", 0.1 * ms, "torch"), 1e-6)
