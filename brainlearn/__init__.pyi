@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from . import dbn as dbn
 from . import encoders as encoders
+from . import metrics as metrics
 from . import penalties as penalties
 from . import readouts as readouts
 from .brian import capture as capture
@@ -17,6 +18,7 @@ from .errors import UnsupportedError as UnsupportedError
 from .exchange import from_nir as from_nir
 from .exchange import to_nir as to_nir
 from .fitting import Fit as Fit
+from .fitting import fit_spikes as fit_spikes
 from .fitting import fit_traces as fit_traces
 from .gradients import Surrogate as Surrogate
 from .gradients import arctan as arctan

@@ -21,6 +21,7 @@ ORDER = [
     *COMPILER,
     "encoders",
     "readouts",
+    "metrics",
     "penalties",
     "checking",
     "searching",
