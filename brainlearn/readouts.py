@@ -1,35 +1,45 @@
 """From a run's records to one differentiable number for each neuron, of shape (batch, neurons).
 
 Traces hold SI values, so their readouts take a ``unit``: the change that is worth 1 to the loss.
+
+A ``window`` is ``(start, stop)`` on the network's clock, without its stop. Each end is a time, an
+array with one for each trial, a tensor of seconds, or None for the run's own.
 """
 
 from typing import Any
 
+import numpy as np
 import torch
 from brian2 import BrianObject
 from torch import Tensor
 
 from brainlearn.gradients import with_dwelling
-from brainlearn.model import Result
+from brainlearn.model import Result, Window, is_within, window_edges
 
 
-def rate(out: Result, monitor: BrianObject | str) -> Tensor:
+def rate(out: Result, monitor: BrianObject | str, window: Window | None = None) -> Tensor:
     """The firing rates at a ``SpikeMonitor``, in Hz."""
-    return out[monitor].count / out.schedule.duration
+    if window is None:
+        return out[monitor].count / out.schedule.duration
+    spikes = out[monitor].spike_times().within(window)
+    return spikes.counts()[:, 0] / spikes.tensor(spikes.durations)[:, None]
 
 
-def first_spike_time(out: Result, monitor: BrianObject | str) -> Tensor:
-    """The time to each neuron's first spike, in seconds, or the run's length if it has none.
+def first_spike_time(
+    out: Result, monitor: BrianObject | str, window: Window | None = None
+) -> Tensor:
+    """The seconds from the window's start to each neuron's first spike in it, or else to its end.
 
     Its gradient needs the speed at which each neuron came to its threshold, which costs one more
     forward pass.
     """
-    spikes, member = out[monitor].spikes, out.member(monitor)
-    dt = next(clock.dt for clock in out.schedule.clocks if clock.name == member.clock)
-    if dt is None:
-        raise ValueError("the time to the first spike needs a clock with a fixed time step")
+    spikes, member, dt = out[monitor].spikes, out.member(monitor), out.dt_of(monitor)
+    watched = spikes.new_ones(1, spikes.shape[1], 1)
+    if window is not None:
+        watched = _during(window, out.schedule.times(member.clock), dt, spikes).to(spikes.dtype)
+        spikes = spikes * watched
     still_silent = (1 - spikes).cumprod(1)
-    times = still_silent.sum(1) * dt
+    times = (still_silent if window is None else still_silent * watched).sum(1) * dt
     if not times.requires_grad:
         return times
     again = out.again(with_dwelling)[member.name]
@@ -37,20 +47,30 @@ def first_spike_time(out: Result, monitor: BrianObject | str) -> Tensor:
         return times
     with torch.no_grad():
         # A near miss that became a spike would also save all the time that is still to wait.
-        to_wait = times[:, None] - torch.arange(spikes.shape[1], device=times.device)[:, None] * dt
+        to_wait = times[:, None] - (watched.cumsum(1) - 1) * dt
         worth = (to_wait + again.seconds_per_spike[:, None]) * (to_wait > -dt / 2)
     earlier = (spikes * worth).sum(1)
     return times.where(still_silent[:, -1] > 0, times.detach() - (earlier - earlier.detach()))
 
 
-def mean(trace: Tensor, unit: Any = 1) -> Tensor:
-    """The mean over time of a trace such as ``out[state_monitor].v``."""
-    return _checked(trace).mean(1) / float(unit)
+def mean(
+    trace: Tensor, unit: Any = 1, window: Window | None = None, t: Tensor | None = None
+) -> Tensor:
+    """The mean over time of a trace such as ``out[state_monitor].v``.
+
+    A ``window`` needs the times of the samples: ``t=out[state_monitor].t``.
+    """
+    if (kept := _samples(trace, window, t)) is None:
+        return trace.mean(1) / float(unit)
+    return trace.where(kept, 0).sum(1) / kept.sum(1) / float(unit)
 
 
-def peak(trace: Tensor, unit: Any = 1) -> Tensor:
-    """The maximum over time of a trace."""
-    return _checked(trace).amax(1) / float(unit)
+def peak(
+    trace: Tensor, unit: Any = 1, window: Window | None = None, t: Tensor | None = None
+) -> Tensor:
+    """The maximum over time of a trace. The options are those of `mean`."""
+    kept = _samples(trace, window, t)
+    return (trace if kept is None else trace.where(kept, -torch.inf)).amax(1) / float(unit)
 
 
 def by_class(values: Tensor, classes: int) -> Tensor:
@@ -60,7 +80,22 @@ def by_class(values: Tensor, classes: int) -> Tensor:
     return values.unflatten(-1, (classes, -1)).mean(-1)
 
 
-def _checked(trace: Tensor) -> Tensor:
+def _samples(trace: Tensor, window: Window | None, t: Tensor | None) -> Tensor | None:
     if trace.dim() != 3:
         raise ValueError(f"a trace has shape (batch, samples, neurons), not {tuple(trace.shape)}")
-    return trace
+    if window is None:
+        return None
+    if not isinstance(t, Tensor) or t.shape != trace.shape[1:2] or len(t) < 2:
+        raise ValueError("a window needs the times of the trace's samples: give t=out[monitor].t")
+    return _during(window, t.cpu().numpy(), float(t[-1] - t[-2]), trace)
+
+
+def _during(window: Window, times: np.ndarray, dt: float, record: Tensor) -> Tensor:
+    """Which samples lie in the window, as (batch, samples, 1)."""
+    # A run need not start or end on a sample.
+    first, end = (np.full(len(record), edge) for edge in (times[0] - dt, times[-1] + dt))
+    start, stop = window_edges(window, first, end)
+    kept = is_within(times, start[:, None], stop[:, None])
+    for trial in np.flatnonzero(~kept.any(1))[:1]:
+        raise ValueError(f"the window of trial {trial} holds no sample")
+    return torch.as_tensor(kept[..., None], device=record.device)

@@ -1,4 +1,4 @@
-"""Fit real cells by gradients and by differential evolution, and score held-out sweeps.
+"""Fit real cells by bl.fit_traces and by differential evolution, and score held-out sweeps.
 
     python examples/fit_recordings.py regular_spiking.npz fast_spiking.npz
 
@@ -55,11 +55,11 @@ BOUNDS = {
 }
 
 
-def by_gradients(currents, traces, rest, args):
+def by_fit_traces(currents, traces, rest, args):
     cell = MODEL.group(1, dt=DT)
     cell.v = rest
-    options = {"window": WINDOW, "steps": args.steps, "seed": args.seed}
-    return bl.fit_traces(cell, currents, traces, BOUNDS, **options).parameters
+    options = {"steps": args.steps, "generations": args.search, "seed": args.seed}
+    return bl.fit_traces(cell, currents, traces, BOUNDS, window=WINDOW, **options).parameters
 
 
 def by_evolution(currents, traces, rest, args):
@@ -130,7 +130,7 @@ def compare_methods(file, args):
     fitted, held_out = slice(0, None, 2), slice(1, None, 2)
     rest = traces[fitted, 0].mean()
     found, seconds = {}, {}
-    for name, method in ("gradients", by_gradients), ("evolution", by_evolution):
+    for name, method in ("fit_traces", by_fit_traces), ("evolution", by_evolution):
         began = np.array([time.perf_counter(), sum(os.times()[:4])])
         found[name] = method(currents[fitted], traces[fitted], rest, args)
         seconds[name] = [time.perf_counter(), sum(os.times()[:4])] - began
@@ -172,7 +172,8 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--steps", type=int, default=350, help="of the gradient fit")
+    parser.add_argument("--steps", type=int, default=200, help="of fit_traces' gradients")
+    parser.add_argument("--search", type=int, default=200, help="generations of its search")
     parser.add_argument("--generations", type=int, default=100, help="of the evolution")
     parser.add_argument("--population", type=int, default=5, help="candidates per parameter")
     parser.add_argument("--span", type=float, nargs=2, default=(100, 750), help="of a sweep, in ms")

@@ -56,11 +56,13 @@ def copies_of(
     constants: Mapping[str, Any],
     inputs: Mapping[str, Any],
     namespace: Mapping[str, Any],
+    with_spikes: bool = False,
 ) -> NeuronGroup:
     """``count`` neurons like ``cell``, under its name and in its state, at time 0.
 
     The names in ``constants`` and ``inputs`` become variables of each neuron, with the units of the
-    values that they map to. ``namespace`` adds to the cell's own.
+    values that they map to. ``namespace`` adds to the cell's own. A threshold that changes no
+    value is kept only ``with_spikes``.
     """
     mark_as_used([cell])
     equations = dict(cell.user_equations.items())
@@ -74,7 +76,7 @@ def copies_of(
     declare({k: v for k, v in constants.items() if not is_integrated(cell, k)}, ["constant"])
     declare(inputs, [])
     own = {k: v for k, v in (cell.namespace or {}).items() if k not in equations}
-    events = cell.events if _events_matter(cell) else {}
+    events = cell.events if with_spikes or _events_matter(cell) else {}
     group = NeuronGroup(
         count,
         Equations(list(equations.values())),

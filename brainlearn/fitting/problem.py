@@ -1,32 +1,15 @@
-"""Check what a fit is given, and mirror one copy of the cell for each start."""
+"""Check the cell that a fit is given, and the bounds of what it is to find."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from brian2 import (
-    DimensionMismatchError,
-    Network,
-    NeuronGroup,
-    Quantity,
-    StateMonitor,
-    TimedArray,
-    get_dimensions,
-    second,
-)
+from brian2 import NeuronGroup, Quantity, get_dimensions
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
-from torch import Tensor
 
-from brainlearn.brian import (
-    check_single_cell,
-    copies_of,
-    is_integrated,
-    names_used_by,
-    stored_names,
-)
-from brainlearn.model import Trainable, mirror
+from brainlearn.brian import check_single_cell, is_integrated, names_used_by, stored_names
+from brainlearn.model import Trainable
 
 
 @dataclass(frozen=True)
@@ -55,78 +38,41 @@ class Range:
         return Quantity(values.clip(low, high), dim=get_dimensions(self.low))
 
 
+def on_bounds(fractions: np.ndarray) -> np.ndarray:
+    return np.minimum(fractions, 1 - fractions) < 1e-3
+
+
 def unit_of(values: Any) -> Quantity:
     """Brian2 makes plain numbers of those without dimensions, unless it is forced not to."""
     return Quantity(1, dim=get_dimensions(values), force_quantity=True)
 
 
-def as_sweeps(values: Any, label: str, units: Quantity | None) -> Quantity:
-    """``(sweeps, samples)`` from that or from one sweep. ``units`` may be None, for any."""
-    sweeps = Quantity(values, dtype=float, force_quantity=True)
-    if units is not None and sweeps.dim != units.dim:  # Brian2's own check lets zeros pass
-        raise DimensionMismatchError(f"the {label} have the wrong units", sweeps.dim, units.dim)
-    if sweeps.ndim not in (1, 2) or not sweeps.size:
-        raise ValueError(f"the {label} need shape (sweeps, samples), not {sweeps.shape}")
-    if sweeps.ndim == 2 and len(sweeps) > sweeps.shape[1]:
-        raise ValueError(
-            f"the {label} need shape (sweeps, samples), but {sweeps.shape} has more sweeps than "
-            "samples: transpose them with .T"
-        )
-    if not np.isfinite(sweeps).all():
-        raise ValueError(f"the {label} hold NaN or infinity")
-    return sweeps.reshape(-1, sweeps.shape[-1])
-
-
-def check_same_shape(currents: tuple[int, ...], traces: tuple[int, ...]) -> None:
-    if tuple(currents) != traces:
-        raise ValueError(f"the currents and traces differ in shape: {tuple(currents)} and {traces}")
-
-
-def as_tensor(values: Quantity) -> Tensor:
-    return torch.tensor(np.asarray(values))
-
-
-def samples_in(time: Quantity, dt: Quantity, label: str) -> float:
-    fail_for_dimension_mismatch(time, second, f"{label} needs units of time, as in 0.1*ms")
-    if not 0 < float(time) < np.inf:
-        raise ValueError(f"{label} must be positive, not {time}")
-    return float(time / dt)
-
-
 class Problem:
-    """A cell with its recordings and bounds, all checked."""
+    """A cell and its bounds, all checked. Without an ``output``, its spikes are what is fitted."""
 
     def __init__(
         self,
         cell: NeuronGroup,
-        currents: Quantity,
-        traces: Quantity,
         bounds: Mapping[str, tuple[Any, Any]],
-        dt: Quantity,
-        names: tuple[str, str],
+        input: str,
+        output: str | None,
         namespace: Mapping[str, Any],
     ) -> None:
         check_single_cell(cell)
-        self._cell, (self._input, self._output) = cell, names
-        self._namespace = {**namespace, **(cell.namespace or {})}
-        self._used = names_used_by(cell)
-        if not is_integrated(cell, self._output):
+        self.cell, self.input, self.output = cell, input, output
+        self.namespace = {**namespace, **(cell.namespace or {})}
+        self.dt, self._used = float(cell.clock.dt_), names_used_by(cell)
+        if output is None and "spike" not in cell.events:
+            raise ValueError(f"'{cell.name}' has no threshold, so it has no spikes to fit")
+        if output is not None and not is_integrated(cell, output):
             raise ValueError(
-                f"output='{self._output}' must be one of the cell's integrated variables, "
+                f"output='{output}' must be one of the cell's integrated variables, "
                 f"{sorted(cell.equations.diff_eq_names)}"
             )
-        if is_integrated(cell, self._input):
-            raise ValueError(f"input='{self._input}' has a differential equation of its own")
-        self.currents = as_sweeps(currents, "currents", self._units_of(self._input))
-        self.traces = as_sweeps(traces, "traces", self._units_of(self._output))
-        check_same_shape(self.currents.shape, self.traces.shape)
-        self.dt = cell.clock.dt if dt is None else dt
-        steps = samples_in(self.dt, cell.clock.dt, "dt")
-        if not np.isclose(steps, round(steps), rtol=1e-9, atol=0):
-            raise ValueError(
-                f"the recording's dt, {self.dt}, must be a whole number of the cell's steps of "
-                f"{cell.clock.dt}"
-            )
+        if is_integrated(cell, input):
+            raise ValueError(f"input='{input}' has a differential equation of its own")
+        self.input_units = self._units_of(input)
+        self.output_units = unit_of(1 if output is None else cell.variables[output])
         if not isinstance(bounds, Mapping) or not bounds:
             raise ValueError("bounds must map the name of each parameter to fit to (low, high)")
         self.ranges = {name: self._range(name, pair) for name, pair in bounds.items()}
@@ -134,15 +80,15 @@ class Problem:
     def _units_of(self, name: str) -> Quantity | None:
         """None for a name that the cell uses and nothing defines."""
         if name not in self._used:
-            raise ValueError(f"'{self._cell.name}' does not use '{name}'")
-        if name in self._cell.variables:
-            return unit_of(self._cell.variables[name])
-        value = (self._cell.namespace or {}).get(name)
+            raise ValueError(f"'{self.cell.name}' does not use '{name}'")
+        if name in self.cell.variables:
+            return unit_of(self.cell.variables[name])
+        value = (self.cell.namespace or {}).get(name)
         return None if value is None else unit_of(value)
 
     def _range(self, name: str, pair: Any) -> Range:
-        units, cell = self._units_of(name), self._cell
-        if name == self._input or (name in cell.variables and name not in stored_names(cell)):
+        units, cell = self._units_of(name), self.cell
+        if name == self.input or (name in cell.variables and name not in stored_names(cell)):
             raise ValueError(f"'{name}' cannot be fitted: it is the input, or is computed")
         if np.shape(pair) != (2,) or any(bound is None for bound in pair):
             raise ValueError(f"the bounds of '{name}' must be (low, high), not {pair!r}")
@@ -159,47 +105,9 @@ class Problem:
         pairs = zip(self.ranges.items(), points.T, strict=True)
         return {name: bounds.at(fractions) for (name, bounds), fractions in pairs}
 
-    def mirrored(self, points: np.ndarray, **options: Any) -> "Copies":
-        """A copy of the cell, as it is now, at each point."""
-        signals = {
-            "brainlearn_current": TimedArray(self.currents[0, :1], dt=self.dt),
-            "brainlearn_recorded": TimedArray(self.traces[0, :1], dt=self.dt),
-        }
-        count, values = len(points), self.values_at(points)
-        inputs = {self._input: self.currents, "brainlearn_pull": 1}
-        group = copies_of(self._cell, count, values, inputs, signals)
-        for name, value in values.items():
-            setattr(group, name, value)
-        monitor = StateMonitor(group, self._output, record=True, dt=self.dt, name="brainlearn_fit")
-        # The monitor comes first, so each sample is predicted before it is seen.
-        group.run_regularly(
-            f"{self._input} = brainlearn_current(t)\n"
-            f"{self._output} += brainlearn_pull*(brainlearn_recorded(t) - {self._output})",
-            clock=monitor.clock,
-            when="before_groups",
-        )
-        model = mirror(
-            Network(group, monitor),
-            inputs=[*signals.values(), group.brainlearn_pull],
-            train={f"{group.name}.{name}": self.ranges[name].trainable for name in values},
-            namespace={k: v for k, v in self._namespace.items() if k not in group.variables},
-            **options,
-        )
-        return Copies(model, monitor.name, self._output, count)
 
-
-@dataclass(frozen=True)
-class Copies:
-    """The mirror of several copies of a cell. Sweeps are its trials."""
-
-    model: Any
-    monitor: str
-    output: str
-    count: int
-
-    def run(self, currents: Tensor, recorded: Tensor | None = None, pull: float = 0) -> Tensor:
-        """Traces ``(sweeps, samples, copies)``, moved toward ``recorded`` by ``pull`` a sample."""
-        recorded = torch.zeros_like(currents) if recorded is None else recorded
-        pulls = currents.new_full((len(currents), self.count), pull)
-        result = self.model(currents, recorded, pulls, seed=0)
-        return getattr(result[self.monitor], self.output)
+def check_counts(**counts: tuple[Any, int]) -> None:
+    """Each name has a count, and the least that it may be."""
+    for name, (count, least) in counts.items():
+        if not isinstance(count, int | np.integer) or count < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")

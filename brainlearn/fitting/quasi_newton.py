@@ -25,6 +25,8 @@ def minimise(
     ``random``, a start that has stalled begins afresh from somewhere near its own best point.
     """
     values, gradients = objective(points)
+    if not (values < np.inf).any():
+        return points
     identity = np.eye(points.shape[1])
     inverses, radii = np.tile(identity, (len(points), 1, 1)), np.full(len(points), _FIRST_RADIUS)
     best, lowest, marks, waited = points, values, values, np.zeros(len(points))

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from brian2 import BrianObject, Subgroup
+from brian2 import BrianObject, Quantity, Subgroup, second
 from torch import Tensor
 
 from brainlearn.backends import Outcome
 from brainlearn.host import on_host
 from brainlearn.ir import Array, DType, Evaluator, Member, Name, Program, Role, Schedule
+from brainlearn.model.smoothing import smoothed
+from brainlearn.model.spike_times import SpikeTimes
+from brainlearn.model.to_neo import block_of
 
 
 @contextmanager
@@ -130,6 +133,22 @@ class Result:
             return self._outcome.at_events[array.name].cpu().numpy()
         return self._read(array).detach().cpu().numpy()[self.events(monitor)]
 
+    def to_neo(self) -> Any:
+        """The monitors' records as a ``neo.Block``, with a segment for each trial.
+
+        Each neuron at a spike or event monitor gives a ``SpikeTrain``, and each variable at a state
+        or rate monitor an ``AnalogSignal``. Their annotations name the ``monitor`` and ``index``.
+        """
+        return block_of(self)
+
+    def dt_of(self, monitor: BrianObject | str) -> float:
+        """The time between a monitor's samples or steps, in seconds."""
+        member = self.member(monitor)
+        dt = next(clock.dt for clock in self.schedule.clocks if clock.name == member.clock)
+        if dt is None:
+            raise ValueError(f"this needs a clock with a fixed time step in '{member.name}'")
+        return dt
+
     def _event_record(self, monitor: BrianObject | str) -> Array:
         member = self.member(monitor)
         if not member.records_events:
@@ -182,6 +201,38 @@ class Values:
             )
         value = self._result.value(member, name)
         return value if self._part == slice(None) else value[:, self._part]
+
+    def spike_trains(self, trial: int | None = None) -> dict[int, Quantity]:
+        """Each neuron's spike times in one trial, as from Brian2's ``SpikeMonitor``."""
+        trials = self._result.trials
+        if trial is None and trials > 1:
+            raise ValueError(f"there are {trials} trials: say which, as in spike_trains(0)")
+        if not -trials <= (trial := trial or 0) < trials:
+            raise IndexError(f"there is no trial {trial} among {trials}")
+        trains = self.spike_times().trains(trial % trials)
+        return {neuron: times * second for neuron, times in enumerate(trains)}
+
+    def spike_times(self) -> SpikeTimes:
+        """The spikes of all trials, as `brainlearn.metrics` works on them."""
+        result, member = self._result, self._member
+        trial, step, neuron = result.events(member.name)
+        times, run, count = result.schedule.times(member.clock), result.schedule, self.count
+        start, stop = (np.full(result.trials, run.start + each) for each in (0, run.duration))
+        like, wanted = count.new_zeros(()), count.requires_grad and torch.is_grad_enabled()
+        dense = (lambda: (times, self.spikes)) if wanted else None
+        return SpikeTimes(trial, neuron, times[step], member.size, start, stop, like, dense)
+
+    def smooth_rate(self, window: Any = "gaussian", width: Quantity | None = None) -> Tensor:
+        """A population's rate in Hz, ``(batch, steps)``, as from Brian2's method of this name.
+
+        ``window`` is ``"gaussian"`` or ``"flat"``, with a ``width``, or an odd number of weights.
+        This serves a ``SpikeMonitor`` as well as a ``PopulationRateMonitor``.
+        """
+        member, dt = self._member, self._result.dt_of(self._member.name)
+        if member.kind == "PopulationRateMonitor":
+            return smoothed(self.rate, dt, window, width)
+        counts = self.spike_times().counts(dt, by_neuron=False)[..., 0]
+        return smoothed(counts / (member.size * dt), dt, window, width)
 
     def __repr__(self) -> str:
         return f"<{self._member.name}: {', '.join(dir(self))}>"

@@ -1,4 +1,4 @@
-"""CMA-ES, with restarts, in the space of a mirror's parameters."""
+"""Search in the space of a mirror's parameters."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from brian2 import Quantity
-from cmaes import CMA
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from brainlearn.errors import DivergenceError
 from brainlearn.model import Mirror, Result
 from brainlearn.searching.candidates import Candidates
+from brainlearn.searching.strategy import FEWEST_CANDIDATES, Find, Strategy
 
 MOST_VALUES = 500
 _UNBOUNDED_SPREAD = 0.4  # of a parameter, which is of order 1
@@ -75,6 +75,7 @@ def search(
     trials: int | None = None,
     generations: int = 100,
     candidates: int = 32,
+    enough: float = -math.inf,
     seed: int = 0,
     progress: bool = True,
 ) -> Search:
@@ -94,6 +95,8 @@ def search(
     generations, candidates
         How many batches are run, and how many candidates each has. A search that has settled
         starts again elsewhere.
+    enough
+        A loss at which to stop early.
     seed
         Fixes the search, and the noise, which all candidates share.
 
@@ -102,41 +105,36 @@ def search(
     DivergenceError
         If every candidate blew up, or had a loss that is NaN or infinite. The model is unchanged.
     """
-    if generations < 1 or candidates < 4:
-        raise ValueError("a search needs at least 1 generation, and 4 candidates in each")
+    if generations < 1 or candidates < FEWEST_CANDIDATES:
+        raise ValueError(f"a search needs at least 1 generation, of {FEWEST_CANDIDATES} candidates")
     space, batch = _Space(model), Candidates(model, tensors, duration, trials, seed)
 
     def losses_at(points: np.ndarray) -> np.ndarray:
         results = batch.results(space.raws(points))
-        found = np.array([math.inf if out is None else float(loss(out)) for out in results])
-        return np.where(np.isfinite(found), found, math.inf)
+        return np.array([math.inf if out is None else _number(loss(out)) for out in results])
 
-    random, best = np.random.default_rng(seed), np.zeros(len(space.bounds))
-    history: list[float] = []
+    start, random = np.zeros(len(space.bounds)), np.random.default_rng(seed)
+    best, history = Find(start, math.inf), []
     try:
-        least, mean, strategy = losses_at(best[None])[0], best, None
+        strategy = Strategy(start, losses_at(start[None])[0], 1.0, space.bounds, candidates, random)
         for _ in (bar := tqdm(range(generations), "search", disable=not progress, leave=False)):
-            if strategy is None:
-                strategy = _strategy(mean, space.bounds, candidates, random)
-            points = np.array([strategy.ask() for _ in range(candidates)])
-            losses = losses_at(points)
-            if losses.min() < least:
-                least, best = losses.min(), points[losses.argmin()]
-            history.append(float(least))
-            bar.set_postfix(loss=f"{least:.4g}", refresh=False)
-            strategy.tell([*zip(points, losses.clip(max=1e30).tolist(), strict=True)])
-            if strategy.should_stop():
-                low, high = space.bounds.T.clip(-4, 4)
-                mean, strategy = random.uniform(low, high), None
+            points = strategy.ask()
+            strategy.tell(points, losses_at(points))
+            history.append((best := strategy.best).loss)
+            bar.set_postfix(loss=f"{best.loss:.4g}", refresh=False)
+            if best.loss <= enough:
+                break
     finally:
-        space.move_to(best)  # also after Ctrl-C
-    if least == math.inf:
+        space.move_to(best.point)  # also after Ctrl-C
+    if best.loss == math.inf:
         raise DivergenceError("every candidate blew up, or had a loss that is not finite")
     names = (value.selection.name for value in model.trained)
     values = {str(name): model.value(place) for place, name in enumerate(names)}
-    return Search(float(least), values, tuple(history))
+    return Search(best.loss, values, tuple(history))
 
 
-def _strategy(mean: np.ndarray, bounds: np.ndarray, size: int, random: np.random.Generator) -> CMA:
-    seed = int(random.integers(2**31))
-    return CMA(mean.clip(*bounds.T), 1.0, bounds, seed=seed, population_size=size)
+def _number(loss: Any) -> float:
+    if loss is None or math.prod(np.shape(loss)) != 1:
+        found = "None" if loss is None else f"shape {tuple(np.shape(loss))}"
+        raise TypeError(f"loss(out) must give one number, not {found}")
+    return float(loss.item() if isinstance(loss, np.ndarray) else loss)

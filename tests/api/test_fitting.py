@@ -139,7 +139,7 @@ def test_names_resolve_around_the_call_and_the_input_need_not_be_declared():
         ({"traces": np.zeros((2, 61)) * mV}, ValueError, "differ in shape"),
         ({"traces": np.zeros((60, 2)) * mV}, ValueError, "transpose them"),
         ({"traces": np.zeros((60, 2)) * mV, "currents": STEPS.T}, ValueError, "transpose them"),
-        ({"traces": np.full((2, 60), np.nan) * mV}, ValueError, "NaN"),
+        ({"traces": np.full((2, 60), np.nan) * mV}, ValueError, "NaN throughout"),
         ({"traces": np.zeros((0, 60)) * mV}, ValueError, "need shape"),
         ({"bounds": {}}, ValueError, "bounds must map"),
         ({"bounds": {"gl": BOUNDS["g"]}}, ValueError, "does not use 'gl'"),
@@ -148,7 +148,11 @@ def test_names_resolve_around_the_call_and_the_input_need_not_be_declared():
         ({"bounds": {"g": BOUNDS["g"][::-1]}}, ValueError, "finite and rise"),
         ({"bounds": {"g": (1 * nS, None)}}, ValueError, r"must be \(low, high\)"),
         ({"bounds": {"I": (0 * pA, 1 * pA)}}, ValueError, "cannot be fitted"),
-        ({"dt": 0.25 * ms}, ValueError, "whole number of the cell's steps"),
+        ({"dt": -1 * ms}, ValueError, "dt must be one positive time"),
+        ({"traces": np.full((2, 60), np.inf) * mV}, ValueError, "infinity"),
+        ({"traces": [np.zeros(60) * mV]}, ValueError, "2 and 1 sweeps"),
+        ({"currents": np.where(STEPS / pA > 450, np.nan, 1) * STEPS}, ValueError, "fill it in"),
+        ({"steps": 0, "generations": 0}, ValueError, "generations must be"),
         ({"window": 10}, DimensionMismatchError, "window needs units"),
         ({"output": "g"}, ValueError, "integrated variables"),
         ({"input": "J"}, ValueError, "does not use 'J'"),
@@ -243,11 +247,11 @@ def test_the_example_fits_a_cell_better_than_a_short_search(tmp_path):
     Network(cells, monitor).run(75 * ms, namespace={})
     currents = np.tile(cells.I[:] / pA, (1500, 1)).T
     np.savez(recording := tmp_path / "cell.npz", v_mV=monitor.v / mV, i_pA=currents, dt_ms=0.05)
-    small = ["--span", "0", "75", "--steps=60", "--generations=1", "--population=1"]
+    small = ["--span", "0", "75", "--steps=30", "--search=20", "--generations=1", "--population=1"]
     command = [sys.executable, EXAMPLES / "fit_recordings.py", recording, *small, "--out", tmp_path]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     held_out = {line.split()[0]: float(line.split()[4]) for line in lines[-3:-1]}
-    assert held_out["gradients"] < held_out["evolution"]
+    assert held_out["fit_traces"] < held_out["evolution"]
     assert (tmp_path / "cell.png").stat().st_size
 
 
