@@ -7,6 +7,7 @@ from brainlearn.ir import (
     FALSE,
     OPERATORS,
     TRUE,
+    ZERO,
     Array,
     DType,
     Expr,
@@ -16,6 +17,7 @@ from brainlearn.ir import (
     formula,
     loads,
     rebuild,
+    solve,
     transform,
     walk,
 )
@@ -65,6 +67,8 @@ def backpropagate(seeds: list[tuple[Expr, Expr]], arrays: Container[Array]) -> d
     for node in reversed(active):
         if node in gradients and node.op != "load":
             names = {"g": gradients.pop(node), "out": node}
+            if node.op == "solve":
+                names["g"] = solve(node.value, node.args[0], ZERO, names["g"])
             names.update(zip("abc", node.args, strict=False))
             for arg, rule in _rules(node):
                 if arg in active:

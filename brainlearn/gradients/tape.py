@@ -27,11 +27,14 @@ def cheapest_cut(
     if not lost:
         return []
 
+    # Neither a solve nor its shunts can be recomputed in the loop that uses its result.
+    solves = [node for node in nodes if node.op == "solve"]
+    kept = {*solves, *(node.args[0] for node in solves)}
     graph = networkx.DiGraph()
     for node in nodes:
         if node in lost:
             graph.add_edge((node, "in"), (node, "out"), capacity=_BITS[node.dtype])
-            if is_lost(node) or _is_decision(node, lost):
+            if is_lost(node) or node in kept or _is_decision(node, lost):
                 graph.add_edge("forward", (node, "in"))
         for arg in lost.intersection(node.args):
             graph.add_edge((arg, "out"), "backward" if node in late else (node, "in"))

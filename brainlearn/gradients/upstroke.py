@@ -37,6 +37,7 @@ from brainlearn.ir import (
     apply,
     convert,
     loads,
+    solve,
     substitute,
 )
 
@@ -131,7 +132,11 @@ class _Bypass:
     def _copied(self, store: Store, operation: Operation) -> Expr:
         if not self._reads_loop(store.value):
             return store.value
-        voltages = [each.target for each in operation.stores if each.array in self._voltages]
+        # A cable's voltage and its gates take their step in two operations.
+        step = [operation, *self._updates_of(operation.owner) * (operation.action is Action.UPDATE)]
+        voltages = [
+            *{s.target: None for op in step for s in op.stores if s.array in self._voltages}
+        ]
         if store.array not in self._voltages:
             return self._through_copies(store.value, voltages)
         slopes = _slopes(store.value)
@@ -142,7 +147,11 @@ class _Bypass:
                 del slopes[voltage]
         if operation.action is Action.RESET and store.array in self._set_back:
             slopes = {load: each for load, each in slopes.items() if load.dtype is not DType.EVENT}
-        return self._zero_with(slopes)
+        return _spread_like(store.value, self._zero_with(slopes))
+
+    def _updates_of(self, owner: str) -> list[Operation]:
+        own = (each for each in self._program.operations if each.owner == owner)
+        return [each for each in own if each.action is Action.UPDATE]
 
     def _through_copies(self, value: Expr, voltages: list[Expr]) -> Expr:
         """All gates share one such graph, so that going backward they cost one pass together."""
@@ -167,7 +176,7 @@ class _Bypass:
         if store.target in slopes:
             copy = self._synaptic[store.array].at(store.index)
             kept[copy] = apply("clip", slopes[store.target], -1, 1)
-        return self._zero_with(kept)
+        return _spread_like(store.value, self._zero_with(kept))
 
     def _reads_loop(self, value: Expr) -> bool:
         return not self._copies.keys().isdisjoint(variables_in([value]))
@@ -190,8 +199,19 @@ def _start(array: Array, copy: Array) -> Operation:
     return Operation(Action.COPY, copy.name.owner, len(copy), (Store(copy, ELEMENT, value),))
 
 
+def _spread_like(value: Expr, change: Expr) -> Expr:
+    """A change in each compartment, passed on to its neighbours if ``value`` is a solve."""
+    if value.op != "solve":
+        return change
+    return solve(value.value, apply("detached", value.args[0]), change, ZERO)
+
+
 def _slopes(value: Expr) -> dict[Expr, Expr]:
-    """The derivative with respect to each load that training can move."""
+    """The derivative with respect to each load that training can move, before it spreads."""
+    if value.op == "solve":
+        shunt, before, current = value.args
+        change = current + shunt * apply("detached", before - value)
+        value = before + change / apply("detached", shunt)
     movable = {
         load.array
         for load in loads([value])

@@ -24,6 +24,7 @@ from brainlearn.ir.expr import (
     loads,
     offset_of,
     rebuild,
+    solve,
     substitute,
     transform,
     walk,
@@ -59,10 +60,15 @@ from brainlearn.ir.program import (
     row_count,
     variable_arrays,
 )
+from brainlearn.ir.trees import Tree, from_the_centre, uncoupled
 from brainlearn.ir.verifier import InvalidProgram, Verifier, verify, wrong_arity
 from brainlearn.ir.windows import Window, extent_of, place_and_shift
 
 __all__ = [
+    "solve",
+    "Tree",
+    "from_the_centre",
+    "uncoupled",
     "Action",
     "Array",
     "CALL_START",

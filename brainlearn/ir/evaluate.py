@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from brainlearn.ir.expr import Array, DType, Expr, offset_of, walk
-from brainlearn.ir.operators import OPERATORS
+from brainlearn.ir.operators import OPERATORS, Contraction
 
 
 class Evaluator:
@@ -24,6 +24,7 @@ class Evaluator:
             if node.op == "constant"
         }
         self._nodes = [node for node in nodes if node.op != "constant"]
+        self._trees: dict[Expr, Contraction] = {}
         self._starts = {node: start_of(node.index) for node in nodes if node.op == "load"}
 
     def __call__(
@@ -40,6 +41,10 @@ class Evaluator:
                 values[node] = self.elements if elements is None else elements
             elif node.op == "convert":
                 values[node] = args[0]
+            elif node.op == "solve":
+                if node not in self._trees:
+                    self._trees[node] = Contraction(*(read(each)[0] for each in node.value.tables))
+                values[node] = OPERATORS[node.op].torch_form(self._trees[node], *args, self.size)
             elif node.op != "load":
                 values[node] = OPERATORS[node.op].torch_form(*args)
             elif elements is None and (start := self._starts[node]) is not None:

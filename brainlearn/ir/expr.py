@@ -114,7 +114,7 @@ class Expr:
 
     op: str
     args: tuple[Expr, ...]
-    value: Any  # a constant's number, or the array of a load
+    value: Any  # a constant's number, the array of a load, or the tree of a solve
     dtype: DType
     operand_types: tuple[DType, ...]  # what each argument is converted to
     varies: Varies
@@ -188,6 +188,7 @@ def _node(op: str, args: tuple[Expr, ...] = (), value: Any = None) -> Expr:
         node.dtype, node.operand_types = value, (value,)
     else:
         node.dtype, node.operand_types = _signature(OPERATORS[op].typing, args)
+        node.varies |= Varies.ELEMENT if op == "solve" else Varies.NEVER
     return _NODES.setdefault(key, node)
 
 
@@ -257,6 +258,11 @@ ZERO, ONE, TRUE, FALSE = as_expr(0), as_expr(1), as_expr(True), as_expr(False)
 
 def convert(value: Expr, dtype: DType) -> Expr:
     return value if value.dtype is dtype else _node("convert", (value,), dtype)
+
+
+def solve(tree: Any, shunt: Expr, voltage: Expr, current: Expr) -> Expr:
+    """See `brainlearn.ir.trees`."""
+    return _node("solve", (shunt, voltage, current), tree)
 
 
 def apply(op: str, *operands: Expr | float) -> Expr:
@@ -330,6 +336,8 @@ def rebuild(node: Expr, args: Iterable[Expr]) -> Expr:
         return node
     if node.op == "convert":
         return convert(args[0], node.value)
+    if node.op == "solve":
+        return solve(node.value, *args)
     return node.array.at(args[0]) if node.op == "load" else apply(node.op, *args)
 
 

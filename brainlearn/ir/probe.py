@@ -12,6 +12,7 @@ from brainlearn.ir.evaluate import Evaluator
 from brainlearn.ir.expr import ELEMENT, Array, DType, Expr, Role, Varies, substitute, walk
 from brainlearn.ir.names import Kind, Name
 from brainlearn.ir.program import Program
+from brainlearn.ir.trees import uncoupled
 
 _EVENLY_SPACED = 16
 _HOST = torch.device("cpu")
@@ -36,6 +37,7 @@ class Probe:
     def __init__(
         self, roots: Sequence[Expr], size: int, constants: Constants, elements: Tensor | None = None
     ) -> None:
+        roots = uncoupled(roots)
         nodes = walk(roots, stop=lambda node: node.op == "load")
         leaves = [node for node in nodes if node.op == "load" or node is ELEMENT]
         whole = [self._initial(leaf, size, constants) for leaf in leaves]

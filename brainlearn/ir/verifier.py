@@ -1,7 +1,7 @@
 """The invariants of the IR. Kernels check no index, so they are safe only if these hold.
 
 - Every operator has as many arguments as it takes, and those on whole arrays stand only in
-  definitions.
+  definitions. A solve stands in an operation over all its tree's elements.
 - Indices are integers, a ``when`` is a condition on clocks, and an ``event`` is a load of events.
 - Only what changes is stored to. Flags are never added to, and totals are only added to.
 - Every index lies within its array.
@@ -18,6 +18,7 @@ from brainlearn.ir.names import Kind
 from brainlearn.ir.operators import OPERATORS
 from brainlearn.ir.program import Operation, Program, Store, row_count
 from brainlearn.ir.ranges import Range, Ranges
+from brainlearn.ir.trees import uncoupled
 
 _SOME_ROWS = 1009  # stands for the length of a timed input, which each call sets
 
@@ -53,9 +54,11 @@ class Verifier:
     def operations(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
             counters = {ELEMENT: (0, operation.size - 1)}
-            self.stores(
-                operation.title, operation.stores, counters, operation.when, operation.event
-            )
+            for node in walk(operation.expressions):
+                if node.op == "solve" and (node.value.size != operation.size or operation.event):
+                    raise InvalidProgram(f"{operation.title}: it solves a tree in part")
+            stores = operation.rewritten(uncoupled).stores
+            self.stores(operation.title, stores, counters, operation.when, operation.event)
             if not operation.serial:
                 self._independent(operation)
 

@@ -46,6 +46,9 @@ def footprint_of(code: RunnerCode) -> Footprint[ArrayVariable]:
     (writes if finds_events(code) else reads).append(event_variable(code))
     if runner.template == "summed_variable":
         writes.append(runner.target_var)
+    if runner.template == "spatialstateupdate":
+        reads += (known[name] for name in ("v", "Cm", "Ri", "area"))
+        writes += [known["v"], known["Ic"]]
     return Footprint.of(*map(_stored, (reads, writes, adds)))
 
 

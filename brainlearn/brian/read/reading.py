@@ -8,7 +8,6 @@ from brian2 import (
     BrianObject,
     Network,
     PoissonGroup,
-    SpatialNeuron,
     SpikeGeneratorGroup,
     StateMonitor,
     Subgroup,
@@ -99,13 +98,7 @@ class Reading:
         timed = getattr(catalogue.externals.get(selection.arrays[0]), "value", None)
         if isinstance(timed, TimedArray):
             return Input(InputKind.TIMED, selection, timed.dt, timed.values.shape[1:])
-        name = selection.arrays[0]
-        if isinstance(catalogue.objects.get(name.owner), SpatialNeuron) and name.variable in (
-            "Cm",
-            "Ri",
-        ):
-            raise ValueError(f"'{selection.name}' cannot be an input: trials share their cable")
-        if name.kind is Kind.DELAY:
+        if selection.arrays[0].kind is Kind.DELAY:
             raise ValueError(f"'{selection.name}' cannot be an input: trials share their delays")
         return Input(InputKind.VARIABLE, selection, None, (selection.stop - selection.start,))
 
@@ -140,6 +133,7 @@ class Reading:
             if obj.name in translator.monitors or has_own_variables(obj)
         }
         equations = {k: v for each in self.codes for k, v in rates_of(each, catalogue).items()}
+        equations |= translator.membrane_equations
         program = Program(
             operations=tuple(operations),
             clocks=tuple(catalogue.clocks.values()),

@@ -16,7 +16,6 @@ from brian2 import (
     EventMonitor,
     Network,
     PoissonInput,
-    SpatialNeuron,
 )
 from brian2.codegen.generators.base import CodeGenerator
 from brian2.codegen.statements import Statement
@@ -167,11 +166,6 @@ def as_in_run(obj: BrianObject) -> Iterator[None]:
 
 
 def _refuse_opaque(obj: BrianObject) -> None:
-    if isinstance(obj, SpatialNeuron):
-        raise UnsupportedError(
-            "a SpatialNeuron is solved outside its abstract code. Write the compartments as "
-            "neurons of a NeuronGroup, coupled by a summed variable."
-        )
     methods = getattr(obj, "method_choice", ())
     for method in methods if isinstance(methods, list | tuple) else [methods]:
         if "gsl" in (method if isinstance(method, str) else type(method).__name__).lower():

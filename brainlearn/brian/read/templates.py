@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from brian2 import BrianObject, Group, PoissonGroup
 
+from brainlearn.brian.read.cables import cable_stores, membrane_current
 from brainlearn.brian.read.calls import random_kind
 from brainlearn.brian.read.catalogue import Catalogue, parent_of
 from brainlearn.brian.read.delays import delay_probes, queue_of
@@ -73,12 +74,14 @@ class Translator:
         noisy = (code for code in codes if any(map(random_kind, code.variables.values())))
         self.noise_streams = {code.runner.name: stream for stream, code in enumerate(noisy)}
         self.spike_trains: list[SpikeTrain] = []
+        self.membrane_equations: dict[Array, Expr] = {}
         self.delays: dict[str, Delays] = {}
         self.monitors: dict[str, dict[str, Expr]] = {}
 
     def operations(self, code: RunnerCode) -> list[Operation]:
         translators: dict[str, Callable[[RunnerCode], list[Operation]]] = {
             "stateupdate": self._statements,
+            "spatialstateupdate": self._cable,
             "threshold": self._threshold,
             "reset": self._reset,
             "synapses": self._pathway,
@@ -90,7 +93,7 @@ class Translator:
         }
         if code.runner.template not in translators:
             raise UnsupportedError(
-                f"its code template '{code.runner.template}' is not one of point neurons. Use a "
+                f"its code template '{code.runner.template}' is not one of Brian2's own. Use a "
                 "NeuronGroup, Synapses or run_regularly."
             )
         code = with_variable_drive(code, self._catalogue.variables, self._choices.changing)
@@ -148,6 +151,14 @@ class Translator:
             Operation(action, owner, size, execution.stores),
             Operation(action, owner, 1, execution.scalar_stores),
         ]
+
+    def _cable(self, code: RunnerCode) -> list[Operation]:
+        catalogue, cell, found = self._catalogue, code.runner.group, self._execute(code).temporaries
+        stores = cable_stores(code, catalogue, found, self._choices.changing)
+        refuse_order_dependence(code, stores, len(cell), self.at_start())
+        rate = membrane_current(code, catalogue, found) / catalogue.value(code, "Cm")
+        self.membrane_equations[stores[0].array] = rate
+        return [Operation(Action.UPDATE, cell.name, len(cell), stores)]
 
     def _events(self, code: RunnerCode) -> Array:
         return self._catalogue.array_of(event_variable(code))

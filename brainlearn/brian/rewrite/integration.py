@@ -73,7 +73,7 @@ def _in_stages(runner: CodeRunner, namespace: Mapping[str, Any]) -> tuple[str, s
     )
     if (
         not has_plain_stages(method)
-        or runner.method_options
+        or getattr(runner, "method_options", True)  # a cable's runner has none, and no stages
         or runner.group.equations.is_stochastic
     ):
         return None

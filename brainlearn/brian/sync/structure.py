@@ -14,6 +14,7 @@ from brian2 import (
     CodeRunner,
     PoissonInput,
     Quantity,
+    SpatialNeuron,
     Subgroup,
     Synapses,
 )
@@ -105,6 +106,8 @@ def _part(obj: BrianObject, catalogue: Catalogue) -> Part:
         link("target", obj.target)
         ends = (obj.variables[f"_synaptic_{end}"].get_value() for end in ("pre", "post"))
         traits["connectivity"] = _digest(*ends)
+    if isinstance(obj, SpatialNeuron):
+        traits["branches"] = _digest(obj.flat_morphology.starts, obj.flat_morphology.morph_parent_i)
     for equations in (own.get("equations"), own.get("event_driven")):
         for name, equation in (equations or {}).items():
             expression = "" if equation.expr is None else f" {_code(equation.expr.code)}"

@@ -10,6 +10,7 @@ import torch
 
 from brainlearn.ir.operators import random
 from brainlearn.ir.operators import torch_forms as forms
+from brainlearn.ir.operators.contraction import Contraction
 
 
 class Typing(Enum):
@@ -32,7 +33,7 @@ class Operator:
     """One row of the table.
 
     ``c_form`` is a format string over the arguments; it is None for operators on whole arrays,
-    which run before a kernel does. ``derivatives`` has one formula for each argument ``a``, ``b``,
+    which no loop may hold. ``derivatives`` has one formula for each argument ``a``, ``b``,
     ``c``: its share of the gradient ``g`` of the result ``out``, or None if it gets none.
     """
 
@@ -44,7 +45,7 @@ class Operator:
     @cached_property
     def arity(self) -> int:
         if self.c_form is None:
-            return len(signature(self.torch_form).parameters)
+            return len(self.derivatives) or len(signature(self.torch_form).parameters)
         return max(len(self.derivatives), self.c_form.count("{"))
 
 
@@ -161,6 +162,8 @@ OPERATORS: dict[str, Operator] = {
     "poisson_quantile": Operator(
         Typing.COUNT, random.poisson_quantile, "poisson_quantile({0}, {1})"
     ),
+    # These shares are of the gradient once it has been solved for. See ir/trees.py.
+    "solve": Operator(Typing.FLOAT, Contraction.__call__, None, ("g*(b - out)", "g*a", "g")),
     "sort_order": Operator(Typing.INTEGER, forms.sort_order, None),
     "run_starts": Operator(Typing.INTEGER, forms.run_starts, None),
     "spread": Operator(Typing.FLOAT, forms.spread, None),

@@ -23,6 +23,7 @@ from brainlearn.ir import (
 from brainlearn.lowering.loops.kinds import Loop, LoopOrProduct
 from brainlearn.lowering.loops.per_neuron import per_neuron
 from brainlearn.lowering.loops.products import Products
+from brainlearn.lowering.loops.solves import Solves
 from brainlearn.lowering.wiring import Wiring
 
 
@@ -34,6 +35,7 @@ class Layout:
 
     def __init__(self, wiring: Wiring, by_source: bool) -> None:
         self._wiring, self._products, self._by_source = wiring, Products(wiring), by_source
+        self._solves = Solves()
         self._listed: set[Array] = set()  # the parts of the tape that are in a list's order
 
     def __call__(self, operations: Iterable[Operation]) -> tuple[LoopOrProduct, ...]:
@@ -42,6 +44,8 @@ class Layout:
     def _loops(self, operation: Operation) -> list[LoopOrProduct]:
         if not operation.stores:
             return []
+        if parts := self._solves.split(operation):
+            return [*self._loops(parts[0]), *parts[1], *self._loops(parts[2])]
         operation = _replaced(operation, self._wiring.uniform(operation))
         loops: list[LoopOrProduct] = []
         if operation.event is None and not operation.serial:
