@@ -120,8 +120,13 @@ class Adjoint:
     """Turns operations, in order, into forward ones that fill a tape and backward ones."""
 
     def __init__(
-        self, varied: frozenset[Array], rewound: Container[Array] = (), state: Container[Array] = ()
+        self,
+        varied: frozenset[Array],
+        rewound: Container[Array] = (),
+        state: Container[Array] = (),
+        too_costly: Container[str] = (),
     ) -> None:
+        self._too_costly = too_costly
         self._varied, self._rewound, self._state = varied, rewound, state
         self._gradients = {gradient_of(array) for array in varied}
         self._snapshots: dict[tuple[Array, Expr], Array] = {}
@@ -244,7 +249,7 @@ class Adjoint:
         parts = [part.rewritten(lambda roots: substitute(roots, kept)) for part in parts]
 
         needed = [root for part in parts for root in part.expressions]
-        cut = cheapest_cut(needed, self._is_lost, self._is_gradient)
+        cut = cheapest_cut(needed, self._is_lost, self._is_gradient, self._too_costly)
         taped = {
             node: self._tape(Name(forward.owner, "value"), forward.size, node.dtype).at(ELEMENT)
             for node in cut

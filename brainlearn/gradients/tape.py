@@ -1,6 +1,6 @@
 """Choose what the forward pass keeps for the backward pass, which recomputes the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import networkx
 
@@ -10,11 +10,15 @@ _BITS = {DType.BOOL: 1, DType.EVENT: 1, DType.INT: 32, DType.REAL: 32, DType.WID
 
 
 def cheapest_cut(
-    roots: list[Expr], is_lost: Callable[[Expr], bool], is_gradient: Callable[[Expr], bool]
+    roots: list[Expr],
+    is_lost: Callable[[Expr], bool],
+    is_gradient: Callable[[Expr], bool],
+    too_costly: Container[str] = (),
 ) -> list[Expr]:
     """The fewest bits from which ``roots`` follow without the loads whose values will be lost.
 
-    Among equal cuts it is the latest, which leaves the least to recompute.
+    Among equal cuts it is the latest, which leaves the least to recompute. The operators that are
+    ``too_costly`` are never recomputed.
     """
     nodes = walk(roots)
     lost: set[Expr] = set()
@@ -30,6 +34,7 @@ def cheapest_cut(
     # Neither a solve nor its shunts can be recomputed in the loop that uses its result.
     solves = [node for node in nodes if node.op == "solve"]
     kept = {*solves, *(node.args[0] for node in solves)}
+    kept |= {node for node in nodes if node.op in too_costly}
     graph = networkx.DiGraph()
     for node in nodes:
         if node in lost:

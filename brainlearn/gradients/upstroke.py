@@ -134,9 +134,8 @@ class _Bypass:
             return store.value
         # A cable's voltage and its gates take their step in two operations.
         step = [operation, *self._updates_of(operation.owner) * (operation.action is Action.UPDATE)]
-        voltages = [
-            *{s.target: None for op in step for s in op.stores if s.array in self._voltages}
-        ]
+        stores = (each for part in step for each in part.stores if each.array in self._voltages)
+        voltages = [*dict.fromkeys(each.target for each in stores)]
         if store.array not in self._voltages:
             return self._through_copies(store.value, voltages)
         slopes = _slopes(store.value)

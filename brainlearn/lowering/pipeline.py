@@ -37,6 +37,18 @@ from brainlearn.lowering.wiring import Wiring
 
 # The tests turn this on. What a back end is about to run is always verified.
 VERIFY_EACH_PASS = False
+# A processor reads one of these back from main memory sooner than it works it out again.
+_DEARER_THAN_MEMORY = (
+    "exp",
+    "expm1",
+    "exprel",
+    "inverse_exprel",
+    "log",
+    "pow",
+    "tanh",
+    "cosh",
+    "sinh",
+)
 
 
 def prepare(program: Program, single_precision: bool, bounds: Bounds) -> Program:
@@ -81,7 +93,8 @@ class Planner:
         rewound = rewound_arrays(self._tick, varied)
         resident = tuple(filter(is_resident, self.state))
         begin, unbegin = Adjoint(varied)(_but_for(resident, self._begin))
-        tick, untick = Adjoint(varied, rewound, set(self.state))(self._tick)
+        too_costly = _DEARER_THAN_MEMORY if self._for_cpu else ()
+        tick, untick = Adjoint(varied, rewound, set(self.state), too_costly)(self._tick)
         end, unend = Adjoint(varied)(_but_for(resident, self._end))
         unend += [_copy(each, boundary(each, "end")) for each in rewound if each not in resident]
         layout = Layout(self._wiring, by_source=self._for_cpu)

@@ -64,10 +64,16 @@ def toolchain(command: tuple[str, ...]) -> str:
     return "\n".join([*command, macros, *headers])
 
 
-def flags_for_large_loops() -> tuple[str, ...]:
-    """Leave out the passes that cost most and gain least, as GCC's searches for aliases do."""
+def flags_for_loops(large: bool) -> tuple[str, ...]:
+    """Large ones do without the passes that cost most and gain least, such as alias searches.
+
+    In others GCC interleaves independent chains of arithmetic, as Clang does unasked.
+    """
+    is_gcc = "__clang_major__" not in toolchain(compiler_command())
+    if not large:
+        return ("-fschedule-insns", "-fsched-pressure") * is_gcc
     gccs = "-fno-tree-dse", "-fno-dse", "-fno-tree-pta", "-fstack-reuse=none"
-    return "-DLARGE", "-O1", *gccs * ("__clang_major__" not in toolchain(compiler_command()))
+    return "-DLARGE", "-O1", *gccs * is_gcc
 
 
 def library(source: str, *flags: str) -> ctypes.CDLL:

@@ -16,7 +16,7 @@ from brainlearn import host
 from brainlearn.backends.call import not_spikes
 from brainlearn.backends.cpu.build import (
     compiler_command,
-    flags_for_large_loops,
+    flags_for_loops,
     library,
     toolchain,
 )
@@ -110,8 +110,8 @@ class Cpu:
         def build(kernel: Kernel, names: Names, team: bool) -> Launch:
             contraction = f"-ffp-contract={'off' if names.in_order else 'fast'}"
             source = cpp_source(kernel, names, team)
-            large = flags_for_large_loops() if _longest_function(source) > _LARGE_LOOP else ()
-            return partial(_launch, library(source, contraction, *large).run)
+            flags = flags_for_loops(large=_longest_function(source) > _LARGE_LOOP)
+            return partial(_launch, library(source, contraction, *flags).run)
 
         with ThreadPoolExecutor(host.usable_cores()) as pool:
             return list(pool.map(build, *zip(*kernels, strict=True), teams))

@@ -103,13 +103,20 @@ OPERATORS: dict[str, Operator] = {
         Typing.FLOAT,
         forms.exprel,
         "exprel({0})",
-        (f"g*where(abs(a) < 0.04, {_EXPREL_SLOPE}, out + (1 - out)/a)",),
+        (f"g*near_zero(a, {_EXPREL_SLOPE}, out + (1 - out)/a)",),
     ),
     "inverse_exprel": Operator(
         Typing.FLOAT,
         forms.inverse_exprel,
         "inverse_exprel({0})",
-        (f"g*where(abs(a) < 0.04, {_INVERSE_EXPREL_SLOPE}, out*((1 - out)/a - 1))",),
+        (f"g*near_zero(a, {_INVERSE_EXPREL_SLOPE}, out*((1 - out)/a - 1))",),
+    ),
+    # b or c, which agree where they meet. So this is no decision, and the tape need not keep it.
+    "near_zero": Operator(
+        Typing.FLOAT,
+        lambda a, b, c: torch.where(a.abs() < 0.04, b, c),
+        "near_zero({0}, {1}, {2})",
+        (None, "near_zero(a, g, 0)", "near_zero(a, 0, g)"),
     ),
     "floor": Operator(Typing.FLOAT, forms.stepwise(torch.floor), "floor({0})"),
     "ceil": Operator(Typing.FLOAT, forms.stepwise(torch.ceil), "ceil({0})"),

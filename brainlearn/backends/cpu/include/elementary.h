@@ -60,7 +60,7 @@ template <class T> constexpr int BIAS = sizeof(T) == 4 ? 127 : 1023;
 template <class T> constexpr T SHIFTER = T(1.5) * T(1ll << MANTISSA<T>);
 template <class T> INLINE Vec<T> nearest(Vec<T> a) { return (a + splat(SHIFTER<T>)) - splat(SHIFTER<T>); }
 
-// a * 2**whole, overflowing and underflowing as it should.
+// a * 2**whole, for whole numbers that exp can come to. Floats have no denormals here.
 template <class T> INLINE Vec<T> scaled(Vec<T> a, Vec<T> whole) {
 #ifdef BRAINLEARN_AVX512
     EACH_PART(T,
@@ -69,9 +69,10 @@ template <class T> INLINE Vec<T> scaled(Vec<T> a, Vec<T> whole) {
     )
     return a;
 #else
-    const auto power = [](Vec<T> exponent) {
-        return same_bits<Vec<T>>(same_bits<Vec<IntLike<T>>>(exponent + splat(SHIFTER<T> + BIAS<T>)) << MANTISSA<T>);
+    const auto power = [](Vec<T> exponent, int less = 0) {
+        return same_bits<Vec<T>>(same_bits<Vec<IntLike<T>>>(exponent + splat(SHIFTER<T> + (BIAS<T> - less))) << MANTISSA<T>);
     };
+    if constexpr (sizeof(T) == 4) return (a + a) * power(whole, 1);
     const Vec<T> half = nearest(whole * splat(T(0.5)));
     return a * power(half) * power(whole - half);
 #endif
@@ -86,10 +87,20 @@ template <int first, int last, int stride, class T> INLINE Vec<T> series(Vec<T> 
     else return series<first + stride, last, stride>(x) * x + splat(coefficient);
 }
 
+// NaN stays.
+template <class T> INLINE Vec<T> within(Vec<T> a, T low, T high) {
+#if defined(__AVX2__) && !defined(BRAINLEARN_AVX512)
+    if constexpr (sizeof(T) == 4) {
+        a.part[0] = __builtin_ia32_minps256(splat(high).part[0], __builtin_ia32_maxps256(splat(low).part[0], a.part[0]));
+        return a;
+    }
+#endif
+    return select(a > splat(high), splat(high), select(a < splat(low), splat(low), a));
+}
+
 // Split a into whole*log(2) + rest, and return exp(rest) - 1.
 template <class T> INLINE Vec<T> reduced_expm1(Vec<T> a, Vec<T>& whole) {
-    const Vec<T> limit = splat(T(sizeof(T) == 4 ? 110 : 760));
-    a = select(a > limit, limit, select(a < -limit, -limit, a));
+    a = within(a, T(sizeof(T) == 4 ? -87.6 : -760), T(sizeof(T) == 4 ? 89 : 710));
     whole = nearest(a * splat(T(1.4426950408889634)));
     // The first part of log(2) has few enough bits for its product to be exact.
     const T high = sizeof(T) == 4 ? 0x1.62e4p-1 : 0x1.62e42feep-1;
@@ -104,9 +115,8 @@ template <class T> COSTLY Vec<T> exp(Vec<T> a) {
 }
 template <class T> COSTLY Vec<T> expm1(Vec<T> a) {
     Vec<T> whole;
-    const Vec<T> part = reduced_expm1(a, whole), one = splat(T(1));
-    const Vec<T> far = splat(T(-64)), some = select(whole < far, far, whole);
-    return scaled(part + (one - scaled(one, -some)), some);
+    const Vec<T> part = reduced_expm1(a, whole), half = splat(T(0.5)), power = scaled(half, whole);
+    return (power * part + (power - half)) * splat(T(2));
 }
 template <class T> COSTLY Vec<T> tanh(Vec<T> a) {
     const Vec<T> less_one = expm1(abs(a) * splat(T(-2))), negative = less_one / (less_one + splat(T(2)));

@@ -8,6 +8,7 @@ template <class T> INLINE T clip(T a, T low, T high) { return select(a < low, lo
 template <class T> INLINE T wrap(T a, T size) { return select(a < size, a, a - size); }
 template <class T> INLINE T sign(T a) { return select(a > T(0), T(1), select(a < T(0), T(-1), T(0))); }
 template <class T> INLINE T finite_or_zero(T a) { return select(abs(a) < T(INFINITE), a, T(0)); }
+template <class T> INLINE T near_zero(T a, T near, T far) { return select(abs(a) < T(0.04), near, far); }
 template <class T> INLINE T exprel(T a) { return select(a == T(0), T(1), expm1(a) / a); }
 template <class T> INLINE T inverse_exprel(T a) { return select(a == T(0), T(1), a / expm1(a)); }
 
