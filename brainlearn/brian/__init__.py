@@ -17,6 +17,7 @@ from brainlearn.brian.read import (
     as_list,
     callers_namespace,
     refuse_overlap,
+    size_of_terms,
     spike_train_of,
     where_numpy_differs,
 )
@@ -51,6 +52,7 @@ from brainlearn.brian.sync import (
 )
 
 __all__ = [
+    "size_of_terms",
     "Batch",
     "Choices",
     "Counterpart",

@@ -126,15 +126,17 @@ def test_one_error_lists_everything_that_is_refused():
         return np.sort(x)
 
     morphology = b2.Cylinder(diameter=1 * b2.um, length=9 * b2.um, n=3)
+    cable = b2.SpatialNeuron(morphology, "Im = 0*amp/meter**2 : amp/meter**2", name="cable")
+    cable.area[1] = 0 * b2.um**2
     objects = [
-        b2.SpatialNeuron(morphology, "Im = 0*amp/meter**2 : amp/meter**2", name="cable"),
+        cable,
         b2.NetworkOperation(lambda: b2.stop(), name="callback"),
         lif(2, method="gsl", name="adaptive"),
         lif(2, reset="v = secret(v)", name="hidden"),
     ]
     with pytest.raises(bl.UnsupportedError) as caught:
         bl.mirror(b2.Network(objects))
-    for text in ("'cable'", "'callback'", "'adaptive", "v = secret(v)", "bl.function", "line "):
+    for text in ("'cable", "'callback'", "'adaptive", "v = secret(v)", "bl.function", "line "):
         assert text in str(caught.value)
 
 

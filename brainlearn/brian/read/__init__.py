@@ -1,5 +1,6 @@
 """Read a Brian2 network into a Program."""
 
+from brainlearn.brian.read.cables import size_of_terms
 from brainlearn.brian.read.calls import binomial_parameters, is_users_function, random_kind
 from brainlearn.brian.read.catalogue import Catalogue, event_of, kind_of, parent_of
 from brainlearn.brian.read.delays import queued_events, whole_steps
@@ -19,6 +20,7 @@ from brainlearn.brian.read.templates import Choices, Translator, spike_train_of
 from brainlearn.brian.read.timed_inputs import Shifter
 
 __all__ = [
+    "size_of_terms",
     "Catalogue",
     "Choices",
     "GAUSSIAN",

@@ -7,14 +7,15 @@ multiplied by Ri, so that the tree holds nothing but geometry and all else can d
 from collections.abc import Container, Mapping
 
 import numpy as np
-from brian2 import SpatialNeuron
+from brian2 import BrianObject, SpatialNeuron
 
-from brainlearn.brian.read.catalogue import Catalogue
+from brainlearn.brian.read.catalogue import Catalogue, parent_of
 from brainlearn.brian.read.runners import RunnerCode
 from brainlearn.errors import UnsupportedError
 from brainlearn.ir import ELEMENT, DType, Expr, Kind, Name, Store, Tree, from_the_centre, solve
 
 _HALVES = "r_length_1", "r_length_2"  # each half's conductance, times Ri
+_A_SMALL_VOLTAGE = 1e-4
 
 
 def membrane_current(code: RunnerCode, catalogue: Catalogue, found: Mapping[str, Expr]) -> Expr:
@@ -90,3 +91,11 @@ def _tree(cell: SpatialNeuron, catalogue: Catalogue) -> Tree:
         for label, values in tables.items()
     )
     return Tree(size, root, *arrays)
+
+
+def size_of_terms(obj: BrianObject, variable: str) -> np.ndarray | None:
+    """A cell's currents follow from differences of its voltage, and are only as exact as that."""
+    cell = parent_of(getattr(obj, "source", obj))
+    if not isinstance(cell, SpatialNeuron) or variable not in ("Ic", "Im"):
+        return None
+    return cell.Cm_[:] * _A_SMALL_VOLTAGE / cell.clock.dt_

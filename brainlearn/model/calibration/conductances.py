@@ -26,6 +26,7 @@ from brainlearn.ir import (
     initial_values,
     loads,
     substitute,
+    uncoupled,
 )
 
 _POWERS = 10.0 ** np.arange(-12, 5)
@@ -62,7 +63,9 @@ class _Search:
                         self._passes_on.add(store.array)
                     if store.array in program.equations or store.array not in self._passes_on:
                         continue
-                (value,) = substitute(values_only([store.value]), {operation.event or TRUE: TRUE})
+                (value,) = substitute(
+                    uncoupled(values_only([store.value])), {operation.event or TRUE: TRUE}
+                )
                 amount = value if store.adds else value - store.target
                 self._changes[store.array].append(_Change(store.target, amount, operation.size))
 

@@ -45,6 +45,8 @@ def populations(found: list[Weights], rate: Any) -> dict[str, Population]:
             onto = [each for each in groups.get(key.source.name, []) if _ends_in(each, neurons)]
         if not onto:
             raise ValueError(f"no trained weights end on '{name}' alone; some end on {[*groups]}")
+        if onto[0].onto_one_cell:
+            neurons = slice(onto[0].targets.start, onto[0].targets.stop)
         chosen[name] = Population(onto, neurons, in_hertz(own_rate))
     return chosen
 

@@ -42,7 +42,8 @@ def calibrate(
         A typical batch of its inputs.
     rate
         The mean rate over a group's neurons, such as ``20*Hz``, or a mapping from groups or
-        subgroups to rates. With a mapping, other weights are left alone.
+        subgroups to rates. With a mapping, other weights are left alone. A SpatialNeuron's rate
+        is that at its threshold's location.
     tolerance
         The fraction by which a rate may miss.
     options

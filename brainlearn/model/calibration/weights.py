@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -28,8 +29,11 @@ from brainlearn.ir import (
     Operation,
     Program,
     Store,
+    apply,
     loads,
     substitute,
+    uncoupled,
+    walk,
 )
 from brainlearn.model.calibration.conductances import conductance_signs
 from brainlearn.model.trainable import TrainedValue
@@ -42,7 +46,7 @@ _FAR_TOO_SMALL = 1 / 8
 class Weights:
     """A trained value that sets the strength of synapses onto a group that emits ``spikes``.
 
-    ``targets`` spans the neurons that they end on.
+    ``targets`` spans the neurons that they end on or, ``onto_one_cell``, the places where it fires.
     ``natural`` is the size at which a random volley from all of a neuron's synapses moves it by
     half its threshold's scale. It is negative if positive values inhibit, and None if unknown.
     A neuron that resists lasting input needs weights ``accommodation`` times as large to span its
@@ -55,6 +59,7 @@ class Weights:
     targets: range
     natural: float | None
     accommodation: float = 1.0
+    onto_one_cell: bool = False
 
 
 def keep_conductances_signs(program: Program, trained: Sequence[TrainedValue]) -> None:
@@ -116,14 +121,29 @@ def _weights(
     if not _are_parts_of_one_neuron(delivery.array, spike.array):
         return Weights(value, source, spike.array, range(len(spike.array)), None)
     ends = _Start(program).constants.evaluate(delivery.index, pathway.size)[0].numpy()
-    natural = None
+    natural, sites = None, _sites_of_spikes(program, spike)
     if source is not None:
-        natural = _natural_size(program, delivery.array, ends, gain, spike)
+        natural = _natural_size(program, delivery.array, ends, gain, spike, sites)
     upstrokes = (each.upstroke for each in program.thresholds.get(spike.array.name, ()))
     accommodation = max((each.accommodation for each in upstrokes if each), default=1.0)
-    return Weights(
-        value, source, spike.array, range(ends.min(), ends.max() + 1), natural, accommodation
-    )
+    targets = sites or range(ends.min(), ends.max() + 1)
+    return Weights(value, source, spike.array, targets, natural, accommodation, bool(sites))
+
+
+def _solve_of(program: Program, group: str) -> Expr | None:
+    own = (store for each in program.operations if each.owner == group for store in each.stores)
+    return next((store.value for store in own if store.value.op == "solve"), None)
+
+
+def _sites_of_spikes(program: Program, spike: Store) -> range | None:
+    """If a group is one cell, the compartments that its threshold's location leaves to fire."""
+    if _solve_of(program, spike.array.name.owner) is None:
+        return None
+    parts = walk([spike.value.args[0]], stop=lambda node: node.op != "and")
+    where = reduce(partial(apply, "and"), (each for each in parts if each.fixed), TRUE)
+    size = len(spike.array)
+    sites = _Start(program).constants.evaluate(where, size)[0].expand(size).nonzero()
+    return range(int(sites.min()), int(sites.max()) + 1) if len(sites) else range(size)
 
 
 def _are_parts_of_one_neuron(first: Array, second: Array) -> bool:
@@ -183,6 +203,7 @@ def _natural_size(
     targets: np.ndarray,
     gain: Expr,
     spike: Store,
+    sites: range | None,
 ) -> float | None:
     group = spike.array.name.owner
     dt = next(clock.dt for clock in program.clocks if clock.name == program.members[group].clock)
@@ -191,19 +212,24 @@ def _natural_size(
     if dt is None or threshold is None:
         return None
     start = _Start(program)
-    neuron, fan_in = int(targets[0]), len(targets) / np.count_nonzero(np.bincount(targets))
-    distance, scale = threshold.distance, start(threshold.scale, neuron)
+    neuron, fan_in = int(targets[0]), len(targets) / int(np.count_nonzero(np.bincount(targets)))
+    site, share = neuron, 1.0
+    if sites and (cable := _solve_of(program, group)):
+        # As if the cell had one voltage, so that a charge spreads over all of it.
+        shunts = start.constants.evaluate(cable.args[0], len(spike.array))[0]
+        site, share, fan_in = sites[0], float(shunts[neuron] / shunts.sum()), len(targets)
+    distance, scale = threshold.distance, start(threshold.scale, site)
 
     # Halfway to the threshold, where no driving force is zero by the chance of an initial value.
     # Before an upstroke, the leak fades: so there, at the start of the way.
     voltage = threshold.voltage or next(iter(variables_in([distance])))
     below = scale if threshold.upstroke else scale / 2
-    rise = _slopes(distance, [voltage], start, neuron)[0]
+    rise = _slopes(distance, [voltage], start, site)[0]
     if not rise:
         return None
-    start.move(voltage, (-below - start(distance, neuron)) / rise)
+    start.move(voltage, (-below - start(distance, site)) / rise)
     updates = {
-        store.array: store.value
+        store.array: uncoupled([store.value])[0]
         for operation in program.operations
         if (operation.action, operation.owner) == (Action.UPDATE, group)
         for store in operation.stores
@@ -217,7 +243,7 @@ def _natural_size(
     change, peak = np.eye(len(variables))[variables.index(delivered)], 0.0
     for _ in range(min(int(_HORIZON / dt) + 2, _MOST_STEPS)):
         peak, change = max(peak, change[0], key=abs), step @ change
-    effect = float(peak * rise) * start(gain, 0) / scale
+    effect = float(peak * rise) * share * start(gain, 0) / scale
     return 0.5 / effect / math.sqrt(fan_in) if effect and math.isfinite(effect) else None
 
 
