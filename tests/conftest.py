@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -14,6 +15,13 @@ def pytest_configure(config):
     torch.set_num_threads(1)
     pipeline.VERIFY_EACH_PASS = True
     os.environ.setdefault("BRAINLEARN_CACHE", str(config.rootpath / ".pytest_cache" / "kernels"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Each of Brian2's runs collects garbage, and need not look through torch and SymPy for it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Work in forked processes, where Brian2's objects and global state are private copies."""
 
+import gc
 import os
 import pickle
 import signal
@@ -78,6 +79,7 @@ def _work(task: Callable[[], None], errors: IO[bytes], lifeline: Sequence[int] |
             os.setpgid(0, 0)
             os.close(lifeline[1])
             threading.Thread(target=_end_with_parent, args=lifeline[:1], daemon=True).start()
+        gc.freeze()  # a collection would copy all of the parent's memory, and every run starts one
         torch.set_num_threads(1)  # it would wait for ever for threads that a fork does not copy
         task()
         _flush()

@@ -155,8 +155,9 @@ def _as_main_script(path: Path, arguments: Sequence[str]) -> Iterator[ModuleType
         # pickle and dataclasses look a script's classes up there.
         stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
         sys.modules["__main__"] = main
-        gc.freeze()  # every run collects garbage, which takes long with torch loaded
-        stack.callback(gc.unfreeze)
+        if not gc.get_freeze_count():
+            gc.freeze()  # every run collects garbage, which takes long with torch loaded
+            stack.callback(gc.unfreeze)
         stack.enter_context(patch.object(sys, "argv", [str(path), *arguments]))
         stack.enter_context(patch.object(sys, "path", [str(path.resolve().parent), *sys.path]))
         for stream in "stdout", "stderr":  # which the script may leave redirected

@@ -3,8 +3,17 @@
 from brainlearn.tracing.following import Refused, follow, random_state, refusal_for, seed_generators
 from brainlearn.tracing.graph import Graph, Untraceable
 from brainlearn.tracing.lowering import Lowering
-from brainlearn.tracing.reach import Reach, token_of
-from brainlearn.tracing.values import TRACE, Traced, as_key, concrete, holds_symbols, of_ids, traced
+from brainlearn.tracing.reach import Reach, is_a_check, is_users, token_of
+from brainlearn.tracing.values import (
+    TRACE,
+    Traced,
+    as_key,
+    concrete,
+    holds_symbols,
+    of_ids,
+    stored,
+    traced,
+)
 
 __all__ = [
     "Graph",
@@ -18,10 +27,13 @@ __all__ = [
     "concrete",
     "follow",
     "holds_symbols",
+    "is_a_check",
+    "is_users",
     "of_ids",
     "random_state",
     "refusal_for",
     "seed_generators",
+    "stored",
     "token_of",
     "traced",
 ]

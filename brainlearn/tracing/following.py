@@ -11,7 +11,7 @@ import torch
 from brainlearn.tracing.graph import Untraceable, digest_of
 from brainlearn.tracing.patches import adopt, install
 from brainlearn.tracing.paths import Outputs, Paths
-from brainlearn.tracing.reach import GENERATORS, Reach, line_of_error, state_of
+from brainlearn.tracing.reach import GENERATORS, Reach, is_a_check, line_of_error, state_of
 from brainlearn.tracing.values import TRACE, holds_symbols
 
 _installed = cache(install)
@@ -60,8 +60,16 @@ def follow(
     reach = Reach(root)
     memory, drawn = reach.memory(), random_state(reach)
 
-    def run() -> Outputs:
-        outputs = {key: ids.copy() for key, ids in call().items()}
+    failed: list[Exception] = []
+
+    def run() -> Outputs | None:
+        try:
+            outputs = {key: ids.copy() for key, ids in call().items()}
+        except Exception as error:
+            if not is_a_check(error):
+                raise
+            failed.append(error)  # Brian2 would stop here, and so has no result to match
+            return None
         try:
             for ids in outputs.values():
                 TRACE.graph.nodes_of(ids)
@@ -87,7 +95,8 @@ def follow(
     try:
         for _ in range(2):  # the second time, it meets whatever any path has left behind
             TRACE.paths = Paths(TRACE.graph, times)
-            outputs = TRACE.paths.joined(run, untouched)
+            if (outputs := TRACE.paths.joined(run, untouched)) is None:
+                raise failed[0]
     except Refused:
         raise
     except (Exception, Untraceable, SystemExit) as error:

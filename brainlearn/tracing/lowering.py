@@ -24,7 +24,8 @@ from brainlearn.ir import (
     convert,
     formula,
     loads,
-    transform,
+    rebuild,
+    walk,
 )
 from brainlearn.tracing.formulas import FORMULAS, NUMBERS
 from brainlearn.tracing.graph import LONG_CHAIN, Graph, Node, digest_of
@@ -231,7 +232,7 @@ def _applied(op: str, args: list[Expr], kind: str) -> Expr:
         args = [each if each.dtype.differentiable else each * 1.0 for each in args]
     if op == "where":
         taken = convert(args[0], DType.BOOL)
-        args = [taken, _only_if(taken, args[1]), _only_if(apply("not", taken), args[2])]
+        args = [taken, _only_if(taken, *args[1:]), _only_if(apply("not", taken), *args[:0:-1])]
     value = formula(FORMULAS[op], NUMBERS | dict(zip("abc", args, strict=False)))
     if kind == "b":
         return convert(value, DType.BOOL)
@@ -242,6 +243,18 @@ def _applied(op: str, args: list[Expr], kind: str) -> Expr:
     )
 
 
-def _only_if(condition: Expr, value: Expr) -> Expr:
-    """A side that is not taken may divide by zero, which must not reach any gradient."""
-    return transform([value], lambda x: harmless_unless(condition, x) if has_poles(x) else x)[0]
+def _only_if(condition: Expr, value: Expr, otherwise: Expr) -> Expr:
+    """A side that is not taken may divide by zero, which must not reach any gradient.
+
+    What both sides use is left alone, or each level of nesting would double it.
+    """
+
+    def is_discrete(node: Expr) -> bool:
+        return not node.dtype.differentiable
+
+    shared, done = {*walk([otherwise], is_discrete)}, dict[Expr, Expr]()
+    for node in walk([value], lambda each: each in shared or is_discrete(each)):
+        if node not in shared and not is_discrete(node):
+            new = rebuild(node, (done.get(arg, arg) for arg in node.args))
+            done[node] = harmless_unless(condition, new) if has_poles(new) else new
+    return done.get(value, value)

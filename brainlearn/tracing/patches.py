@@ -42,24 +42,10 @@ _LINEAR = {
     "scipy.ndimage": "convolve convolve1d correlate correlate1d gaussian_filter "
     "gaussian_filter1d uniform_filter uniform_filter1d laplace",
 }
-_MATH = {
-    name: name
-    for name in [
-        "exp",
-        "expm1",
-        "log1p",
-        "log10",
-        "log2",
-        "sqrt",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-    ]
-}
-_MATH |= {name: name for name in ["tanh", "fabs", "fmod", "hypot", "isnan", "isinf", "isfinite"]}
-_MATH |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2")} | {"pow": "power"}
+_AS_IN_NUMPY = "exp expm1 log1p log10 log2 sqrt sin cos tan sinh cosh tanh fabs fmod hypot"
+_MATH = {name: name for name in [*_AS_IN_NUMPY.split(), "isnan", "isinf", "isfinite"]}
+_MATH |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2")}
+_MATH |= {"pow": "power", "fsum": "sum"}
 
 
 def _either(original: Any, rule: Callable[..., Any]) -> Any:
@@ -156,7 +142,12 @@ def _extreme(pairwise: Any, values: Any) -> Any:
 
 
 def _length(value: Any) -> Any:
-    return value.size if isinstance(value, Masked) else len(value)
+    return value.shape[0] if isinstance(value, Masked) else len(value)
+
+
+def _in_a_row(_: Any, parts: Any) -> Any:
+    parts = parts if isinstance(parts, tuple) else (parts,)
+    return np.concatenate([np.atleast_1d(traced(each)) for each in parts])
 
 
 def _sparse_product(matrix: Any, other: Any) -> Any:
@@ -182,6 +173,7 @@ def _replacements() -> Iterable[tuple[Any, str, Any]]:
             original = getattr(sys.modules[module], name)
             rule = partial(lambda own, *args, **named: linear(own, args, named, False), original)
             yield sys.modules[module], name, _either(original, rule)
+    yield type(np.r_), "__getitem__", _either(type(np.r_).__getitem__, _in_a_row)
     exprel = brian2.exprel
     yield brian2, "exprel", _either(exprel, lambda x: elementwise("exprel", exprel(x.example), x))
 

@@ -74,11 +74,14 @@ class Paths:
 
     def joined(
         self,
-        run: Callable[[], Outputs],
+        run: Callable[[], Outputs | None],
         untouched: Callable[[int], np.ndarray],
         forced: tuple[bool, ...] = (),
-    ) -> Outputs:
-        """What ``run`` gives on all the paths that start with the ``forced`` decisions."""
+    ) -> Outputs | None:
+        """What ``run`` gives on all the paths that start with the ``forced`` decisions.
+
+        One on which it gives None is left out.
+        """
         self._count += 1
         if self._count > _MOST_PATHS:
             raise _too_many()
@@ -86,6 +89,9 @@ class Paths:
         outputs, taken = run(), [*self._taken.items()]
         for number in reversed(range(len(forced), len(taken))):
             others = self.joined(run, untouched, (*(each for _, each in taken[:number]), False))
+            if outputs is None or others is None:
+                outputs = others if outputs is None else outputs
+                continue
             outputs = {
                 key: self._chosen(
                     taken[number][0],

@@ -5,6 +5,7 @@ import linecache
 import random
 import sys
 import traceback
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from brainlearn.tracing.graph import digest_of
-from brainlearn.tracing.values import TRACE, Traced, holds_symbols
+from brainlearn.tracing.values import TRACE, Traced, holds_symbols, instruction_of
 
 _LIBRARIES = {"brainlearn", "brian2", "matplotlib", "numpy", "pandas", "scipy", "sympy", "torch"}
 _LARGEST_CONTAINER = 10_000
@@ -85,6 +86,8 @@ class Reach:
             return self._of_function(value)
         if isinstance(value, MethodType):
             return [(value.__func__, label), (value.__self__, label)]
+        if isinstance(value, weakref.ref):
+            return [(value(), label)]
         if isinstance(value, partial):
             return [(each, label) for each in (value.func, value.args, value.keywords)]
         if isinstance(value, property | staticmethod | classmethod):
@@ -100,7 +103,7 @@ class Reach:
         if isinstance(value, Traced | np.ndarray) or type(value).__module__.startswith(__package__):
             return []
         attributes = getattr(value, "__dict__", {})
-        return [*self._named(attributes, attributes), (type(value), label)]
+        return [*self._named(attributes, attributes), (value.__class__, label)]
 
     def _of_function(self, function: FunctionType) -> list[tuple[Any, str]]:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -186,6 +189,16 @@ def state_of(generator: Any) -> Any:
 def _line(file: str, number: Any) -> str:
     text = linecache.getline(file, number).strip()
     return f"{file}, line {number}" + f": {text}" * bool(text)
+
+
+def is_a_check(error: BaseException) -> bool:
+    """Whether it comes from a ``raise`` or an ``assert`` of the user's."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or not is_users(last.tb_frame.f_globals.get("__name__")):
+        return False
+    return isinstance(error, Exception) and instruction_of(last.tb_frame).opname == "RAISE_VARARGS"
 
 
 def line_of_error(error: BaseException) -> str:

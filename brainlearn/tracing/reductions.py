@@ -26,7 +26,8 @@ def reduced(
     if isinstance(values, Complex) and op == "add":
         return linear(np.sum, (values, axis), {"keepdims": keepdims})
     if isinstance(values, Masked):
-        return reduced(op, np.where(values.mask.flags, values.whole, IDENTITIES[op]))
+        filled = np.where(values.mask.flags, values.whole, IDENTITIES[op])
+        return reduced(op, filled, values.mask.along(axis))
     values = traced(values)
     kept = getattr(np, op).reduce(values.example, axis, dtype, keepdims=True)
     segments = np.broadcast_to(np.arange(kept.size).reshape(kept.shape), values.shape)
@@ -35,7 +36,9 @@ def reduced(
 
 
 def _count(values: Any, axis: Any) -> Any:
-    values = values if isinstance(values, Complex | Masked) else traced(values)
+    if isinstance(values, Masked):
+        return np.sum(values.mask.flags, values.mask.along(axis))
+    values = values if isinstance(values, Complex) else traced(values)
     return values.size if axis is None else math.prod(np.take(values.shape, np.ravel(axis)))
 
 
@@ -115,6 +118,8 @@ REDUCTIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([np.min, np.amin], partial(reduced, "minimum")),
     np.ptp: lambda values, axis=None: np.max(values, axis) - np.min(values, axis),
     np.mean: mean,
+    np.nansum: lambda values, axis=None: np.sum(np.nan_to_num(values), axis),
+    np.nanmean: lambda values, axis=None: np.nansum(values, axis) / np.sum(values == values, axis),
     np.average: average,
     np.var: variance,
     np.std: lambda *args, **options: np.sqrt(variance(*args, **options)),

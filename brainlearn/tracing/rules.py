@@ -44,6 +44,7 @@ _LINEAR = (
     | {np.add.reduceat, np.add.accumulate}
 )
 _BILINEAR = _named(np, "convolve correlate einsum tensordot kron vdot")
+_WRITING = {np.add.at, np.copyto}
 _LINEAR_IN_COMPLEX = _named(np, "add subtract negative positive conjugate real imag")
 
 
@@ -76,7 +77,7 @@ def _result(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
     is_complex = any(isinstance(each, Complex) for each in symbols_in(args))
     if function in _MOVING | _JOINING:
         return linear(function, args, options) if is_complex else _moved(function, args, options)
-    if function is not np.add.at and not holds_symbols((args, options)):
+    if function not in _WRITING and not holds_symbols((args, options)):
         return _for_real(function, args, options)
     if rule := _RULES.get(function):
         return rule(*args, **options)
@@ -138,6 +139,12 @@ def _in_complex(name: str, function: Callable[..., Any], operands: tuple[Any, ..
         return np.hypot(np.real(operands[0]), np.imag(operands[0]))
     if getattr(np, name) in _LINEAR_IN_COMPLEX:
         return linear(function, operands, {})
+    if name == "exp":
+        size, angle = np.exp(np.real(operands[0])), np.imag(operands[0])
+        return size * np.cos(angle) + 1j * (size * np.sin(angle))
+    if name == "multiply" and all(map(holds_symbols, operands)):
+        (a, b), (c, d) = ((np.real(each), np.imag(each)) for each in operands)
+        return a * c - b * d + 1j * (a * d + b * c)
     if name == "multiply" or (name == "divide" and not holds_symbols(operands[1])):
         return linear(function, operands, {}, jointly=False)
     raise Untraceable(f"'{name}' of complex values cannot be traced. Take their real parts first.")
@@ -200,7 +207,7 @@ def _searchsorted(table: Any, values: Any, side: str = "left") -> Any:
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = traced(x), traced(concrete(xp)), traced(fp)
     low = np.clip(_searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
-    inside = (fp[low + 1] - fp[low]) / (xp[low + 1] - xp[low]) * (x - xp[low]) + fp[low]
+    inside = ((fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1]))[low] * (x - xp[low]) + fp[low]
     inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
     return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
 
@@ -251,6 +258,9 @@ _RULES: dict[Any, Callable[..., Any]] = {
     np.nan_to_num: lambda values, nan=0.0: np.where(np.isnan(values), nan, values),
     np.pad: _pad,
     np.append: _append,
+    np.insert: lambda values, at, *rest: linear(np.insert, (values, concrete(at), *rest), {}),
+    np.copyto: lambda target, values: target.__setitem__(..., values),
+    np.linalg.solve: lambda matrix, values: np.linalg.inv(concrete(matrix)) @ traced(values),
     np.searchsorted: _searchsorted,
     np.interp: _interp,
     np.select: _select,

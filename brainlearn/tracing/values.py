@@ -3,10 +3,13 @@
 Tracing has a process to itself, and so one `TRACE`. Units play no part: values are in SI.
 """
 
+import dis
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -81,8 +84,12 @@ _METHODS = {
 def needs_a_number() -> Untraceable:
     return Untraceable(
         "it needs a real number here, for a value that changes during the run. Compute with "
-        "NumPy's arithmetic, np.where and sums instead."
+        "NumPy's arithmetic, np.where and sums instead, and index arrays rather than lists."
     )
+
+
+def instruction_of(frame: FrameType) -> dis.Instruction:
+    return [x for x in dis.get_instructions(frame.f_code) if x.offset <= frame.f_lasti][-1]
 
 
 class Traced(Symbolic):
@@ -137,10 +144,16 @@ class Traced(Symbolic):
         return TRACE.paths.decide(self.astype(bool).ids.item())
 
     def __float__(self) -> float:
-        return float(self.concrete())
+        return float(self._number())
 
     def __int__(self) -> int:
-        return int(self.concrete())
+        return int(self._number())
+
+    def _number(self) -> Any:
+        """Any will do for a message that is formatted with ``%``."""
+        if not self.is_steady and instruction_of(sys._getframe(2)).argrepr == "%":
+            return 0
+        return self.concrete()
 
     def __index__(self) -> int:
         return self.concrete().__index__()
@@ -180,7 +193,7 @@ class TracedArray(Traced):
 
     def __getitem__(self, key: Any) -> Any:
         key = as_key(key)
-        if mask := _mask_in(key):
+        if mask := _mask_in(key, self.shape):
             return Masked(self, mask)
         if holds_symbols(key):
             return self._looked_up(key if isinstance(key, tuple) else (key,))
@@ -207,10 +220,10 @@ class TracedArray(Traced):
         return of_ids(TRACE.graph.add("take", example, index.ids, self.ids), self.dtype)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        key = as_key(key)
+        key, value = as_key(key), stored(value)
         if isinstance(key, Traced) and key.dtype.kind in "iu" and not key.ndim:
             key = np.arange(len(self)) == np.where(key < 0, key + len(self), key)
-        if mask := _mask_in(key):
+        if mask := _mask_in(key, self.shape):
             (whole,) = Masked(self, mask).alike([value])
             self.ids[...] = traced(np.where(mask.flags, whole, self)).astype(self.dtype).ids
         elif holds_symbols(key):
@@ -227,7 +240,18 @@ class TracedArray(Traced):
 
 @dataclass(frozen=True)
 class Mask:
+    """With an ``axis``, it picks whole rows or columns."""
+
     flags: Traced
+    axis: int | None = None
+
+    def along(self, axis: int | None) -> int | None:
+        """The axis of a reduction, after which the number of values has to be known."""
+        if axis is None or self.axis is None:
+            return None
+        if axis % self.flags.ndim != self.axis:
+            raise needs_a_number()
+        return axis
 
 
 class Masked(Symbolic):
@@ -236,8 +260,6 @@ class Masked(Symbolic):
     With ``positions`` they are the indices at which it holds.
     """
 
-    ndim = 1
-
     def __init__(self, whole: Any, mask: Mask, positions: bool = False) -> None:
         self.whole, self.mask, self.positions = traced(whole).copy(), mask, positions
         self.dtype = self.whole.dtype
@@ -245,7 +267,14 @@ class Masked(Symbolic):
             raise needs_a_number()
 
     size = property(lambda self: np.sum(self.mask.flags))
-    shape = property(lambda self: (self.size,))
+    ndim = property(lambda self: len(self.shape))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        axis, whole = self.mask.axis, self.whole.shape
+        if axis is None:
+            return (self.size,)
+        return *whole[:axis], self.size // (self.whole.size // whole[axis]), *whole[axis + 1 :]
 
     def alike(self, values: Any) -> list[Any]:
         """Operands as whole arrays. Each must be one number, or be picked by the same mask."""
@@ -265,11 +294,22 @@ class Masked(Symbolic):
     __getitem__ = __iter__ = __array__
 
 
-def _mask_in(key: Any) -> Mask | None:
-    key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
-    if isinstance(key, Masked) and key.positions:
-        return key.mask
-    return Mask(key.copy()) if isinstance(key, TracedArray) and key.dtype == bool else None
+def _mask_in(key: Any, shape: tuple[int, ...]) -> Mask | None:
+    parts = enumerate(key if isinstance(key, tuple) else (key,))
+    picking = [(axis, x) for axis, x in parts if not (isinstance(x, slice) and x == slice(None))]
+    axis, part = picking[0] if len(picking) == 1 else (0, None)
+    flags = part.mask.flags if isinstance(part, Masked) and part.positions else part
+    if not isinstance(flags, TracedArray) or flags.dtype != bool:
+        return None
+    if len(shape) == 1 or flags.ndim > 1:
+        return Mask(flags.copy())
+    ids = np.broadcast_to(flags.ids.reshape(-1, *[1] * (len(shape) - 1 - axis)), shape)
+    return Mask(of_ids(ids.copy(), bool), axis)
+
+
+def stored(value: Any) -> Any:
+    """As an array of real numbers takes it: NumPy drops an imaginary part."""
+    return np.real(value) if isinstance(value, Symbolic) and value.dtype.kind == "c" else value
 
 
 def of_ids(ids: Any, dtype: Any) -> Traced:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import weakref
 from types import SimpleNamespace
 
 import brian2 as b2
@@ -9,7 +10,7 @@ import numpy as np
 from brian2 import ms, mV
 from numpy.fft import irfft, rfft
 from scipy import sparse
-from scipy.signal import fftconvolve
+from scipy.signal import fftconvolve, lfilter
 
 N = 24
 MODEL = """
@@ -161,6 +162,22 @@ def tables_of_time(p):
     return callback
 
 
+def complex_values_and_spikes(p):
+    spectrum = rfft(KERNEL)
+
+    def callback(t):
+        assert np.all(p.cells.s[:] >= 0), "a negative conductance"
+        print("at", t, "%.2f" % np.mean(p.cells.v))  # noqa: UP031
+        modes = rfft(p.cells.s)
+        p.halves[0].lateral = modes[0] * mV
+        p.cells.level = abs(np.mean(np.exp(1j * p.cells.v[:]))) + (modes[1] * modes[2]).real
+        p.cells.cue = 0.1 * DENSE[:, p.cells.spikes].sum(1) + 0.01 * DENSE[p.cells.v > -1].mean(0)
+        voltages = p.cells.variables["v"].get_value()
+        p.cells.variables["pooled"].set_value(irfft(spectrum * modes) + np.r_[voltages[1:], 0])
+
+    return callback
+
+
 TRACED = [
     sums_and_means,
     attributes_of_self,
@@ -171,6 +188,7 @@ TRACED = [
     extremes_and_conditions,
     normalised_weights,
     tables_of_time,
+    complex_values_and_spikes,
 ]
 
 
@@ -208,6 +226,18 @@ def kicks(p):
     return callback
 
 
+def a_filter_bank(p):
+    class Feeder:
+        def __init__(self):
+            self.group, self.name, self.buffer = weakref.ref(p.cells), "cue", []
+
+        def feed(self):
+            self.buffer = self.buffer or [*lfilter([0.5], [1, -0.5], np.random.rand(16, N), 0)]
+            self.group().variables[self.name].set_value(self.buffer.pop(0))
+
+    return Feeder().feed
+
+
 def a_stimulus_and_a_pool(p):
     def draw():
         p.cells.cue = 0.2 * np.random.randn(N)
@@ -218,4 +248,4 @@ def a_stimulus_and_a_pool(p):
     return draw, pool
 
 
-STIMULI = [noisy_cues, frames_and_a_counter, kicks, a_stimulus_and_a_pool]
+STIMULI = [noisy_cues, frames_and_a_counter, kicks, a_stimulus_and_a_pool, a_filter_bank]

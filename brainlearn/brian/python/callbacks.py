@@ -11,7 +11,7 @@ from brainlearn.brian.python.sandbox import tried_out
 from brainlearn.brian.python.scope import Scope, root_of
 from brainlearn.brian.python.stimuli import Plan, probe
 from brainlearn.brian.python.views import TracedViews
-from brainlearn.tracing import TRACE, Reach, Refused, Untraceable, follow, refusal_for
+from brainlearn.tracing import TRACE, Reach, Refused, Untraceable, follow, is_a_check, refusal_for
 
 _VALUES_CHECKED, _MOST_CASES = 2**22, 48
 
@@ -172,8 +172,8 @@ def _check(
         start = [array.copy() for array in scope.arrays]
         try:
             scope.call(callback, time)
-        except IndexError:  # where the trace gives NaN
-            if case:
+        except Exception as error:  # at an index out of range, the trace gives NaN
+            if case and (isinstance(error, IndexError) or is_a_check(error)):
                 continue
             raise
         for key, (old, new) in enumerate(zip(start, scope.arrays, strict=True)):

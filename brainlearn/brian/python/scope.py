@@ -87,6 +87,7 @@ class Scope:
         names = reach.names | {name.removesuffix("_") for name in reach.names}
         found = [group.variables.get(name) for group in groups for name in names if _stored(group)]
         found += [view.variable for view in reach.of_type(VariableView)]
+        found += reach.of_type(ArrayVariable)
         keys = self.keys_of(found) | self.aliased_in(reach)
         return frozenset(key for key in keys if not self.variables[key].read_only)
 

@@ -1,5 +1,6 @@
 """Come between a callback and the network's variables. This is for a forked process only."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,9 @@ from brainlearn.tracing import (
     as_key,
     concrete,
     holds_symbols,
+    is_users,
     of_ids,
+    stored,
     traced,
 )
 
@@ -35,15 +38,24 @@ class Views:
         self.scope, self.hidden, self.frozen = scope, hidden | scope.records, frozen
         self._lent: dict[int, np.ndarray] = {}
         self.get_for_real, self.set_for_real = VariableView.get_item, VariableView.set_item
-        stored = ArrayVariable.get_value
+        get_stored, set_stored = ArrayVariable.get_value, ArrayVariable.set_value
 
         def get_value(variable: ArrayVariable) -> np.ndarray:
             if (key := scope.key_of(variable)) in self._lent:
                 return self._lent[key]
+            if key is not None and _by_the_user() and (whole := self.whole(variable)) is not None:
+                return whole
             if key in self.hidden:
                 raise self.unreadable(key)
             self.frozen.update([key] if key is not None and not variable.read_only else [])
-            return stored(variable)
+            return get_stored(variable)
+
+        def set_value(variable: ArrayVariable, value: Any) -> None:
+            if _by_the_user() and not variable.read_only:
+                view = variable.get_addressable_value(variable.name, variable.owner)
+                self.set(view, slice(None), value, {})
+            else:
+                guarded(set_stored)(variable, value)
 
         def get_item(view: Any, item: Any, level: int = 0, namespace: Any = None) -> Any:
             names = namespace or _names_around(level, view, item)
@@ -66,7 +78,7 @@ class Views:
             return patched
 
         ArrayVariable.get_value, VariableView.get_item = get_value, get_item
-        VariableView.set_item, ArrayVariable.set_value = set_item, guarded(ArrayVariable.set_value)
+        VariableView.set_item, ArrayVariable.set_value = set_item, set_value
         DynamicArrayVariable.resize = guarded(DynamicArrayVariable.resize)
 
     def unreadable(self, key: int) -> Untraceable:
@@ -88,11 +100,18 @@ class Views:
         finally:
             self._lent.pop(key, None)
 
+    def whole(self, variable: ArrayVariable) -> Any:
+        """What stands in for a variable's own array, if anything does."""
+
     def get(self, view: VariableView, item: Any, namespace: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 
     def set(self, view: VariableView, item: Any, value: Any, namespace: Mapping[str, Any]) -> None:
         raise NotImplementedError
+
+
+def _by_the_user() -> bool:
+    return is_users(sys._getframe(2).f_globals.get("__name__"))
 
 
 def _names_around(level: int, view: VariableView, *parts: Any) -> Mapping[str, Any]:
@@ -110,6 +129,7 @@ class TracedViews(Views):
         self.reads: set[int] = set()
         self.writes: set[int] = set()
         NeuronGroup.spikes = property(lambda group: self._spikes(group))
+        VariableView.__repr__ = VariableView.__str__ = lambda view: view.name
 
     def untouched(self, key: Any) -> np.ndarray:
         values = self.scope.arrays[key]
@@ -130,6 +150,12 @@ class TracedViews(Views):
         if key not in self.current:
             self.current[key] = self.untouched(key)
         return key
+
+    def whole(self, variable: ArrayVariable) -> Any:
+        if (key := self._key(variable)) is None:
+            return None
+        self.reads.add(key)
+        return of_ids(self.current[key], variable.dtype)
 
     def get(self, view: VariableView, item: Any, namespace: Mapping[str, Any]) -> Any:
         whole = isinstance(item, slice) and item == slice(None)
@@ -164,7 +190,7 @@ class TracedViews(Views):
             whole[place] = value
             item, value = slice(None), whole[0] if view.variable.scalar else whole
         self.writes.add(key)
-        ids = traced(value).astype(view.variable.dtype).ids
+        ids = traced(stored(value)).astype(view.variable.dtype).ids
         with self.lending(key, self.current[key]):
             view.set_with_index_array(item, ids.item() if view.variable.scalar else ids, False)
 

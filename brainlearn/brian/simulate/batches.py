@@ -1,6 +1,5 @@
 """Run a batch of trials in Brian2 itself, in a process that leaves the user's alone."""
 
-import gc
 import os
 import pickle
 from collections.abc import Mapping, Sequence
@@ -59,7 +58,6 @@ def run_batch(
     with scratch_folder() as folder:
 
         def work() -> None:
-            gc.freeze()  # every run collects garbage, which takes long with torch loaded
             set_device("runtime")
             setup = set_up(net, reading, namespace, batch)
             run = {
@@ -84,7 +82,6 @@ def _run_trials(target: str, setup: Setup, folder: Path) -> Sequence[Path]:
     net.before_run(setup.namespace)
     net.store()
     net.before_run = lambda namespace: None  # which would generate the code again
-    gc.freeze()
 
     # Python code may change what restore knows nothing of.
     has_callbacks = any(map(runs_python, net.sorted_objects))
