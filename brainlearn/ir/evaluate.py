@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from brainlearn.ir.expr import Array, DType, Expr, offset_of, walk
+from brainlearn.ir.expr import Array, Expr, offset_of, walk
 from brainlearn.ir.operators import OPERATORS, Contraction
 
 
@@ -15,7 +15,7 @@ class Evaluator:
     def __init__(
         self, roots: Iterable[Expr], size: int, real: torch.dtype, device: torch.device
     ) -> None:
-        self.roots, self.size, self._real = list(roots), size, real
+        self.roots, self.size = list(roots), size
         self.elements = torch.arange(size, dtype=torch.int32, device=device)[None]
         nodes = walk(self.roots)
         self._literals = {
@@ -26,6 +26,10 @@ class Evaluator:
         self._nodes = [node for node in nodes if node.op != "constant"]
         self._trees: dict[Expr, Contraction] = {}
         self._starts = {node: start_of(node.index) for node in nodes if node.op == "load"}
+        self._operands = {
+            node: [*zip(node.args, (x.in_torch(real) for x in node.operand_types), strict=True)]
+            for node in self._nodes
+        }
 
     def __call__(
         self, read: Callable[[Array], Tensor], elements: Tensor | None = None
@@ -34,8 +38,8 @@ class Evaluator:
         values = dict(self._literals)
         for node in self._nodes:
             args = [
-                self.convert(values[arg], dtype)
-                for arg, dtype in zip(node.args, node.operand_types, strict=True)
+                value if (value := values[arg]).dtype is dtype else value.to(dtype)
+                for arg, dtype in self._operands[node]
             ]
             if node.op == "counter":
                 values[node] = self.elements if elements is None else elements
@@ -54,10 +58,6 @@ class Evaluator:
             else:
                 values[node] = gather(read(node.array), args[0])
         return [values[root] for root in self.roots]
-
-    def convert(self, value: Tensor, dtype: DType) -> Tensor:
-        target = dtype.in_torch(self._real)
-        return value if value.dtype is target else value.to(target)
 
 
 def start_of(index: Expr) -> int | None:

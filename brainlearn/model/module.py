@@ -252,7 +252,8 @@ class Mirror(nn.Module):
         check_tensors(program.inputs, tensors)
         if not isinstance(state, State | None):
             raise TypeError(f"state takes an earlier result's .state, not {type(state).__name__}")
-        trials = batch_size([*tensors, *(state.values.values() if state else ())], trials)
+        carried = {} if state is None else self._engine().carried(state)
+        trials = batch_size([*tensors, *carried.values()], trials)
         start_time = program.start_time if state is None else state.time
         schedule = schedule_of(program.inputs, program.clocks, tensors, start_time, duration)
         if seed is None and state is not None:

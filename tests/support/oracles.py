@@ -6,6 +6,8 @@ import torch
 
 import brainlearn as bl
 
+BOTH = "torch", "cpp"
+
 
 def assert_close(actual, expected, tolerance=1e-9, what=""):
     """Equal to within a fraction of the expected values' own scale."""
@@ -25,13 +27,21 @@ def assert_close(actual, expected, tolerance=1e-9, what=""):
 
 
 def assert_matches_brian(net, duration, backend, namespace=None, device="cpu"):
-    """Mirror ``net``, run both, and compare everything. Returns the number of spikes compared."""
-    model = bl.mirror(net, namespace=namespace or {}, dtype=torch.float64, backend=backend)
-    out = model.to(device)(duration=duration, trials=2)
-    objects = {obj.name: obj for obj in net.sorted_objects}
-    start = float(net.t)
+    """Mirror ``net``, run both, and compare everything. Returns the number of spikes compared.
+
+    Several back ends share one run of Brian2's.
+    """
+    options, start = {"namespace": namespace or {}, "dtype": torch.float64}, float(net.t)
+    outs = {
+        each: bl.mirror(net, backend=each, **options).to(device)(duration=duration, trials=2)
+        for each in ([backend] if isinstance(backend, str) else backend)
+    }
     net.run(duration, namespace=namespace or {})
-    spikes = 0
+    return min(_assert_as_recorded(out, net, start, each) for each, out in outs.items())
+
+
+def _assert_as_recorded(out, net, start, backend):
+    objects, spikes = {obj.name: obj for obj in net.sorted_objects}, 0
     for name, member in out.members.items():
         obj = objects[name]
         for variable in member.variables:
@@ -42,7 +52,8 @@ def assert_matches_brian(net, duration, backend, namespace=None, device="cpu"):
                 expected = obj.variables[variable].get_value()[obj.t_[:] >= start - 1e-12]
             else:
                 expected = np.broadcast_to(getattr(obj, variable + "_")[:], member.size)
-            assert_close(getattr(out[name], variable)[1], expected, what=f"{name}.{variable}")
+            what = f"{name}.{variable} on {backend}"
+            assert_close(getattr(out[name], variable)[1], expected, what=what)
     return spikes
 
 

@@ -7,15 +7,15 @@ import torch
 from brian2 import Hz, ms, mV
 from language import CORNERS
 from networks import NETWORKS, connect, lif, watched
-from oracles import assert_close, assert_matches_brian, assert_same_gradients
+from oracles import BOTH, assert_close, assert_matches_brian, assert_same_gradients
 
 import brainlearn as bl
 
 
 @pytest.mark.parametrize("name", CORNERS)
-def test_values_match_brian(name, backend):
+def test_values_match_brian(name):
     net, _ = CORNERS[name]()
-    assert assert_matches_brian(net, 12 * ms, backend) > 0
+    assert assert_matches_brian(net, 12 * ms, BOTH) > 0
 
 
 @pytest.mark.parametrize("name", CORNERS)

@@ -4,7 +4,7 @@ import brian2 as b2
 import pytest
 import torch
 from brian2 import ms
-from oracles import assert_same_gradients
+from oracles import assert_close, assert_same_gradients
 
 import brainlearn as bl
 
@@ -46,10 +46,15 @@ def net():
     return b2.Network([wired(*kind, number) for number, kind in enumerate(kinds)])
 
 
-def test_values_are_those_of_cpp_standalone(net, backend):
-    model = bl.mirror(net, namespace={}, dtype=torch.float64, backend=backend)
-    report = bl.compare(model, net, duration=10 * ms)
+def test_values_are_those_of_cpp_standalone(net):
+    options = {"namespace": {}, "dtype": torch.float64}
+    report = bl.compare(bl.mirror(net, backend="cpp", **options), net, duration=10 * ms)
     assert report.matches and report.spikes_compared > 400, report
+    out = bl.mirror(net, backend="torch", **options)(duration=10 * ms)
+    for name, member in out.members.items():
+        for variable in member.variables:
+            expected = getattr(report.results["cpp_standalone"][name], variable)
+            assert_close(getattr(out[name], variable), expected, what=f"{name}.{variable}")
 
 
 def test_gradients_are_the_interpreters(net):

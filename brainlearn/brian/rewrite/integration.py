@@ -22,6 +22,7 @@ from brian2.stateupdaters.exact import LinearStateUpdater, get_linear_system, li
 from brian2.stateupdaters.exponential_euler import ExponentialEulerStateUpdater
 from brian2.utils.stringtools import get_identifiers, word_substitute
 
+from brainlearn.brian.rewrite.algebra import quick_algebra
 from brainlearn.brian.rewrite.divided_differences import ExpDifference
 from brainlearn.brian.rewrite.quotients import inlined, without_poles
 from brainlearn.brian.rewrite.stages import has_plain_stages, staged
@@ -51,6 +52,7 @@ def abstract_code(runner: CodeRunner, namespace: Mapping[str, Any], step: str | 
             setattr(runner, name, value)
 
 
+@quick_algebra()
 def restated(runner: CodeRunner, namespace: Mapping[str, Any]) -> tuple[str, str]:
     """A runner's abstract code as it is written, and with its integration step restated."""
     if steps := _in_stages(runner, namespace):
