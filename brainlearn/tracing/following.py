@@ -95,8 +95,9 @@ def follow(
     try:
         for _ in range(2):  # the second time, it meets whatever any path has left behind
             TRACE.paths = Paths(TRACE.graph, times)
-            if (outputs := TRACE.paths.joined(run, untouched)) is None:
-                raise failed[0]
+            outputs = TRACE.paths.joined(run, untouched)
+        if outputs is None:
+            raise failed[0]
     except Refused:
         raise
     except (Exception, Untraceable, SystemExit) as error:
