@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from brian2 import Quantity
-from scipy.signal.windows import gaussian
 from torch import Tensor
 
 from brainlearn.model.times import in_seconds
@@ -16,7 +15,8 @@ def _weights(dt: float, window: Any, width: Quantity | None) -> np.ndarray:
         steps = in_seconds(width, f"the width of a {window} window") / dt
         if window == "flat":
             return np.ones(int(steps / 2) * 2 + 1)
-        return gaussian(2 * round(2 * steps) + 1, steps)
+        reach = round(2 * steps)
+        return np.exp(-0.5 * (np.arange(-reach, reach + 1) / steps) ** 2)
     if np.ndim(window) != 1 or len(window) % 2 == 0 or width is not None:
         raise ValueError(
             "window must be 'gaussian' or 'flat', with a width, or an odd number of weights"

@@ -8,7 +8,7 @@ from pathlib import Path
 import brian2 as b2
 import pytest
 import torch
-from networks import connect, generator, lif, watched
+from networks import NETWORKS, connect, generator, lif, watched
 
 import brainlearn as bl
 from brainlearn.backends.cpu.source import cpp_source
@@ -94,18 +94,24 @@ def test_a_rebuilt_network_has_the_same_kernels():
 
 
 PRINT_SOURCE = """
-import brian2, networks, test_passes
+import brian2, test_passes
 brian2.prefs.codegen.target = "numpy"
-for name in "hodgkin_huxley", "exact_current_lif", "stdp":
-    brian2.seed(0)
-    print(test_passes.source_of(*networks.NETWORKS[name]()))
+print(test_passes.some_sources(), end="")
 """
+
+
+def some_sources():
+    sources = ""
+    for name in "hodgkin_huxley", "exact_current_lif", "stdp":
+        b2.seed(0)
+        sources += str(source_of(*NETWORKS[name]()))
+    return sources
 
 
 def test_another_process_has_the_same_kernels():
     folders = os.pathsep.join(
         map(str, (Path(__file__).parent, Path(__file__).parents[1] / "support"))
     )
-    environments = (os.environ | {"PYTHONPATH": folders, "PYTHONHASHSEED": seed} for seed in "12")
-    command = [sys.executable, "-c", PRINT_SOURCE]
-    assert len({subprocess.check_output(command, env=each) for each in environments}) == 1
+    other = os.environ | {"PYTHONPATH": folders, "PYTHONHASHSEED": "random"}
+    printed = subprocess.check_output([sys.executable, "-c", PRINT_SOURCE], env=other, text=True)
+    assert printed == some_sources()

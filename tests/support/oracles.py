@@ -37,10 +37,11 @@ def assert_matches_brian(net, duration, backend, namespace=None, device="cpu"):
         for each in ([backend] if isinstance(backend, str) else backend)
     }
     net.run(duration, namespace=namespace or {})
-    return min(_assert_as_recorded(out, net, start, each) for each, out in outs.items())
+    return min(assert_as_recorded(out, net, start, each) for each, out in outs.items())
 
 
-def _assert_as_recorded(out, net, start, backend):
+def assert_as_recorded(out, net, start=0, backend="cpp"):
+    """Hold the second trial against a network that has run from ``start`` on."""
     objects, spikes = {obj.name: obj for obj in net.sorted_objects}, 0
     for name, member in out.members.items():
         obj = objects[name]
@@ -104,3 +105,4 @@ def assert_same_gradients(
     for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         assert theirs.isfinite().all() and theirs.any(), f"gradient {position} tests nothing"
         assert_close(ours, theirs, tolerance, f"gradient {position}")
+    return model

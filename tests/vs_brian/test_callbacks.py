@@ -9,7 +9,7 @@ import pytest
 import torch
 from brian2 import Hz, ms, mV, nA
 from callbacks import STIMULI, TRACED, N, noisy_cues, pools
-from oracles import assert_close, assert_matches_brian, assert_same_gradients
+from oracles import assert_as_recorded, assert_close, assert_matches_brian, assert_same_gradients
 
 import brainlearn as bl
 
@@ -29,10 +29,12 @@ def assert_compares(net, duration=10 * ms, simulators=None, **options):
 
 @pytest.mark.parametrize("make", TRACED)
 def test_traced_callbacks_have_brians_values_and_the_interpreters_gradients(make):
-    net = pools(make).net
-    assert not mirrored(net).program.stimuli
-    assert_same_gradients(net, ["cells.gain", "links.w", "cells.s"], call={"duration": 3 * ms})
-    assert_matches_brian(net, 10 * ms, "cpp")
+    net, train = pools(make).net, ["cells.gain", "links.w", "cells.s"]
+    model = assert_same_gradients(net, train, call={"duration": 3 * ms})
+    assert not model.program.stimuli
+    out = model(duration=10 * ms, trials=2)
+    net.run(10 * ms, namespace={})
+    assert_as_recorded(out, net)
 
 
 @pytest.mark.parametrize("make", TRACED)
@@ -185,14 +187,53 @@ def unseeded(p):
     return lambda: setattr(p.cells, "cue", np.random.default_rng().random())
 
 
+def noise_from_brian(p):
+    p.cells.run_regularly("cue = rand()")
+    return lambda: setattr(p.cells, "pooled", sum(p.cells.s) * p.cells.cue)
+
+
+def gains_in(container):
+    def make(p):
+        gains = container([0.5, 2.0])
+        return lambda t: setattr(p.cells, "pooled", gains[int(t / ms) % 2] * sum(p.cells.s))
+
+    return make
+
+
+def switching(p):
+    return lambda t: setattr(p.links, "active", bool(t < ms))
+
+
+def scaling(p):
+    return lambda t: setattr(p.links, "w", 0.5 if t < ms else 0)
+
+
+def through_a_dictionary(p):
+    cue = {"now": 0.0}
+    return (
+        lambda: cue.update(now=np.random.rand()),
+        lambda: setattr(p.cells, "pooled", cue["now"] * sum(p.cells.s)),
+    )
+
+
+def two_spectra(p):
+    return lambda: setattr(p.cells, "pooled", np.convolve(p.cells.s[:], p.cells.v[:], "same"))
+
+
+def in_a_chain(p):
+    def callback():
+        level = 0
+        for k in range(200):
+            level = np.tanh(level + p.cells.s[k % N])
+        p.cells.level = level
+
+    return callback
+
+
 @pytest.mark.parametrize(
     ("make", "complaint", "advised"),
     [
-        (
-            counter,
-            r"(?s)keeps something in 'calls'.*variable.*calls\[0\] \+= 1",
-            mean_in_a_variable,
-        ),
+        (counter, r"(?s)in 'calls'.*variable.*calls\[0\] \+= 1", mean_in_a_variable),
         (running_mean, r"(?s)has a memory.*line is.*mean", mean_in_a_variable),
         (noisy_pool, "(?s)network_operation of their own.*np.random.rand", STIMULI[3]),
         (median, "(?s)'median' cannot be traced.*np.median", TRACED[0]),
@@ -200,12 +241,21 @@ def unseeded(p):
         (from_a_monitor, "(?s)reads a monitor.*reset.*num_spikes", from_the_reset),
         (through_an_old_array, "differs from its trace.*group.variable", TRACED[0]),
         (unseeded, "cannot be repeated.*np.random", noisy_cues),
+        (noisy_pool, r"rand\(\) in Brian2's code", noise_from_brian),
+        (gains_in(list), "index arrays rather than lists", gains_in(np.array)),
+        (switching, "Scale its effect by a variable", scaling),
+        (through_a_dictionary, "Hand the value over in a variable", STIMULI[3]),
+        (two_spectra, "(?s)Keep one of them fixed.*np.convolve", TRACED[3]),
+        (in_a_chain, "(?s)whole arrays.*np.tanh", TRACED[0]),
+        (lambda p: lambda: p.net.stop(), "fixed duration", TRACED[0]),
+        (lambda p: lambda: p.links.connect(i=0, j=9), "before the run", TRACED[0]),
     ],
 )
 def test_a_refusal_has_the_reason_the_line_and_advice_that_works(make, complaint, advised):
     with pytest.raises(bl.UnsupportedError, match=complaint):
         mirrored(pools(make).net)
-    assert_compares(pools(advised).net, 4 * ms)
+    if advised not in TRACED + STIMULI:  # which are held against Brian2 above
+        assert_compares(pools(advised).net, 4 * ms)
 
 
 def test_tracing_writes_no_file(tmp_path):
@@ -299,3 +349,9 @@ def test_a_function_is_held_against_its_compiled_code():
 def test_a_function_that_is_no_formula_is_refused(body, complaint):
     with pytest.raises(bl.UnsupportedError, match=complaint):
         mirrored(driven_by("f(v/mV)", f=b2.check_units(x=1, result=1)(body)))
+
+
+def test_a_function_takes_brians_random_numbers_as_an_argument():
+    net = driven_by("1", scaled=b2.check_units(x=1, draw=1, result=1)(lambda x, draw: x * draw))
+    net["cells"].run_regularly("gain = scaled(2, rand())")
+    assert_compares(net, 4 * ms)
