@@ -133,7 +133,8 @@ def main(steps=24, repeats=12, tested=200, confirmed=10):
     print(f"Trained and tested in {time.perf_counter() - started:.0f} s. Now in Brian2:")
 
     model.to_brian(net)
-    report = bl.compare(model, net, trials(confirmed), duration=DURATION, seed=1)
+    coherences = trials(confirmed)
+    report = bl.compare(model, net, coherences, duration=DURATION, seed=range(len(coherences)))
     print(report)
     print(f"\ncoherence  wanted  before  after ({tested} trials)  Brian2 ({confirmed} trials)")
     columns = COHERENCES, wanted(COHERENCES), before, after, choices(report.results["numpy"])
