@@ -5,6 +5,7 @@ from . import metrics as metrics
 from . import penalties as penalties
 from . import readouts as readouts
 from .brian import capture as capture
+from .brian import conv2d as conv2d
 from .brian import function as function
 from .brian import load_equations as load_equations
 from .checking import GradientReport as GradientReport

@@ -7,6 +7,7 @@ from brainlearn.brian.cells import (
     names_used_by,
     stored_names,
 )
+from brainlearn.brian.convolutions import Convolutions, Kernel, connect, conv2d
 from brainlearn.brian.equation_files import load_equations
 from brainlearn.brian.fork import results_of
 from brainlearn.brian.logs import mark_as_used
@@ -55,7 +56,9 @@ __all__ = [
     "size_of_terms",
     "Batch",
     "Choices",
+    "Convolutions",
     "Counterpart",
+    "Kernel",
     "Origin",
     "Reading",
     "Recording",
@@ -71,6 +74,8 @@ __all__ = [
     "changing_arrays",
     "check_simulator",
     "check_single_cell",
+    "connect",
+    "conv2d",
     "copies_of",
     "default_simulator",
     "dimensions_of",

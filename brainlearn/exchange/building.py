@@ -1,8 +1,7 @@
 """Make the Brian2 objects for a graph's layers, scheduled as NIR's reference runs them."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
@@ -16,10 +15,10 @@ from brian2 import (
     StateMonitor,
     Synapses,
     TimedArray,
-    prefs,
     second,
 )
 
+from brainlearn.brian import connect
 from brainlearn.exchange.wiring import Feed, Layer
 
 # By the type of the node, without its spikes. u is the sum of its inputs.
@@ -183,12 +182,7 @@ class Builder:
             clock=self._clock,
             name=self._name(feed.node.name if feed.node else f"{feed.source.name} to {layer.name}"),
         )
-        sources, targets = feed.ends
-        with _without_compiling():
-            if len(sources):
-                synapses.connect(i=sources, j=targets)
-            else:  # a kernel may meet nothing but padding
-                synapses.connect(False)
+        connect(synapses, *feed.ends, feed.node.convolution if feed.node else None)
         if feed.node:
             synapses.w_ = feed.node.weights
             self.nodes[feed.node.name] = synapses
@@ -199,16 +193,6 @@ class Builder:
         for updater in synapses.summed_updaters.values():
             self._schedule(updater, layer, _SUM)
         self.objects.append(synapses)
-
-
-@contextmanager
-def _without_compiling() -> Iterator[None]:
-    """Cython would take seconds to compile each ``connect``, which only copies two arrays."""
-    target, prefs.codegen.target = prefs.codegen.target, "numpy"
-    try:
-        yield
-    finally:
-        prefs.codegen.target = target
 
 
 def _numbered(stem: str, number: int) -> str:

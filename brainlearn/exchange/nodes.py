@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from brainlearn.errors import UnsupportedError
-from brainlearn.exchange.convolution import Connections, check_room_for, convolution, whole_numbers
 from brainlearn.exchange.graphs import Fields, about, step_order
+from brainlearn.ir import Connections, Convolution, check_room_for, convolution, whole_numbers
 
 Shape = tuple[int, ...]
 
@@ -50,6 +50,7 @@ class Node:
     values: dict[str, np.ndarray] = field(default_factory=dict)
     connections: Connections | None = None
     weights: np.ndarray | None = None
+    convolution: Convolution | None = None
     sources: list[tuple["Node", bool]] = field(default_factory=list, repr=False)
     targets: list["Node"] = field(default_factory=list, repr=False)
 
@@ -202,7 +203,8 @@ def _settle_convolution(node: Node, incoming: Shape) -> None:
         incoming = incoming[1:]
     node.inputs = math.prod(incoming)
     stride, padding, dilation = map(node.given, ("stride", "padding", "dilation"))
-    found = convolution(incoming or (1,), weight.shape, stride, padding, dilation, _groups(node))
+    form = convolution(incoming or (1,), weight.shape, stride, padding, dilation, _groups(node))
+    node.convolution, found = form, form.connections()
     node.connections, node.weights = found, weight.ravel()[found.entries]
     node.values["bias"] = _spread(node, "bias", found.shape[:1]).repeat(math.prod(found.shape[1:]))
 
@@ -218,7 +220,7 @@ def _settle_pool(node: Node, incoming: Shape) -> None:
     )
     found = convolution(
         (channels, *incoming[-2:]), (channels, 1, *window), stride, padding, groups=channels
-    )
+    ).connections()
     node.connections = found._replace(shape=(*incoming[:-2], *found.shape[1:]))
     share = 1 / math.prod(window) if node.kind == "AvgPool2d" else 1.0
     node.weights = np.full(len(found.sources), share)

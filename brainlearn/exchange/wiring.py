@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from brainlearn.errors import UnsupportedError
-from brainlearn.exchange.convolution import check_room_for
 from brainlearn.exchange.graphs import about
 from brainlearn.exchange.nodes import WIRES, Node
+from brainlearn.ir import check_room_for
 
 _FIRING = ("IF", "LIF", "CubaLIF", "Threshold")
 

@@ -7,10 +7,10 @@ import networkx as nx
 import numpy as np
 from scipy.sparse import csr_array
 
-from brainlearn.exchange.convolution import check_room_for
 from brainlearn.exchange.forms import ONE, Form, Signal, is_diagonal
 from brainlearn.exchange.graphs import about, nir_package
 from brainlearn.exchange.units import Units
+from brainlearn.ir import check_room_for
 
 # Norse and snnTorch read no Scale node, so a diagonal is written as a matrix up to this size.
 _LARGEST_DIAGONAL = 2048

@@ -16,6 +16,7 @@ from brainlearn.gradients.dwelling import with_dwelling
 from brainlearn.gradients.influence import is_threshold, sources_of, upstream, variables_in
 from brainlearn.gradients.sampling import sample_silent_neurons
 from brainlearn.gradients.surrogates import Surrogate, arctan, distance_of, fast_sigmoid, triangle
+from brainlearn.gradients.tangents import tangent_name, with_tangents
 from brainlearn.gradients.thresholds import GradientChoices, with_surrogates
 from brainlearn.gradients.upstroke import bypass_upstrokes
 
@@ -39,6 +40,7 @@ __all__ = [
     "rewound_arrays",
     "sample_silent_neurons",
     "sources_of",
+    "tangent_name",
     "through_rings",
     "triangle",
     "upstream",
@@ -47,5 +49,6 @@ __all__ = [
     "varied_arrays",
     "with_dwelling",
     "with_surrogates",
+    "with_tangents",
     "zero_with_slope",
 ]

@@ -94,6 +94,18 @@ def on_events(operation: Operation) -> Operation:
     return replace(triggered, event=event)
 
 
+def in_order_of_events(operation: Operation) -> Operation:
+    """A serial pathway as one in which every element runs, triggered or not."""
+    if operation.event is None:
+        return operation
+    keys = apply("sort_order", place_and_shift(operation.event)[0])
+    order = derived(Name(operation.owner, "order", Kind.COEFFICIENT), keys, operation.size).at(
+        ELEMENT
+    )
+    operation = replace(operation, event=None)
+    return operation.rewritten(lambda roots: substitute(roots, {ELEMENT: order}))
+
+
 def _if_fired(operation: Operation, event: Expr) -> Operation:
     return on_events(replace(operation, event=event))
 
@@ -182,13 +194,7 @@ class Adjoint:
 
     def _serial(self, operation: Operation) -> tuple[list[Operation], list[Operation]]:
         """Every element runs, in Brian2's order, and the backward pass undoes them in reverse."""
-        if operation.event is not None:
-            keys = apply("sort_order", place_and_shift(operation.event)[0])
-            order = derived(
-                Name(operation.owner, "order", Kind.COEFFICIENT), keys, operation.size
-            ).at(ELEMENT)
-            operation = replace(operation, event=None)
-            operation = operation.rewritten(lambda roots: substitute(roots, {ELEMENT: order}))
+        operation = in_order_of_events(operation)
         forward, backward = self._with_tape(operation, [self._reverse(operation, self._varied)])
         mirrored = {ELEMENT: -ELEMENT + (operation.size - 1)}
         return forward, [

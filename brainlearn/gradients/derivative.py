@@ -1,7 +1,7 @@
 """Reverse-mode differentiation of expressions, by the rules of the operator table."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 
 from brainlearn.ir import (
     FALSE,
@@ -34,6 +34,13 @@ def _rules(node: Expr) -> list[tuple[Expr, str]]:
         return []
     rules = ("g",) if node.op == "convert" else OPERATORS[node.op].derivatives
     return [(arg, rule) for arg, rule in zip(node.args, rules, strict=False) if rule]
+
+
+def shares_of(node: Expr, vectors: Mapping[Expr, Expr]) -> list[Expr]:
+    """What each argument that has one of the ``vectors`` adds to the node's tangent."""
+    names = {"out": node, **dict(zip("abc", node.args, strict=False))}
+    rules = ((vectors[arg], rule) for arg, rule in _rules(node) if arg in vectors)
+    return [formula(rule, {"g": vector, **names}) for vector, rule in rules]
 
 
 def influenced(roots: Iterable[Expr], arrays: Container[Array]) -> dict[Expr, None]:

@@ -18,6 +18,7 @@ from brainlearn.ir import (
     ONE,
     Action,
     Array,
+    ConvolvingPathway,
     DType,
     Expr,
     Kind,
@@ -34,6 +35,7 @@ from brainlearn.ir import (
 
 # Below this many synapses in all, or for each neuron, the full gradient costs no more.
 MANY_SYNAPSES, _LEAST_FAN_OUT = 2**15, 8
+LEAST_FAN_OUT_OF_KERNEL = 100  # since a convolution's weights stay in the cache
 # A plastic synapse costs about this much more. So what a silent neuron would have done to its
 # synapses is worked out for only one in so many of those that are kept.
 _COST_OF_PLASTICITY = 32
@@ -70,8 +72,11 @@ def _pathways_from(events: Array, program: Program) -> Iterator[tuple[str, int]]
         active = influenced((store.value for store in operation.stores), carriers)
         stores = [store for store in operation.stores if store.value in active]
         sources = len(operation.event.array) if operation.event.array is events else len(events)
-        cost = operation.size * (_COST_OF_PLASTICITY if any(map(is_plastic, stores)) else 1)
-        if stores and operation.size >= _LEAST_FAN_OUT * _used(operation, sources, program):
+        plastic = any(map(is_plastic, stores))
+        cost = operation.size * (_COST_OF_PLASTICITY if plastic else 1)
+        convolves = isinstance(operation, ConvolvingPathway) and not plastic
+        least = LEAST_FAN_OUT_OF_KERNEL if convolves else _LEAST_FAN_OUT
+        if stores and operation.size >= least * _used(operation, sources, program):
             yield operation.owner, cost
 
 

@@ -2,6 +2,17 @@
 
 from brainlearn.ir.clocks import Clock, Schedule, tick_array
 from brainlearn.ir.constants import Constants, Supplier
+from brainlearn.ir.convolution import (
+    Axis,
+    Connections,
+    Convolution,
+    ConvolvingPathway,
+    Wired,
+    check_room_for,
+    convolution,
+    kernel_of,
+    whole_numbers,
+)
 from brainlearn.ir.dependence import Footprint
 from brainlearn.ir.evaluate import Evaluator, start_of
 from brainlearn.ir.expr import (
@@ -71,9 +82,13 @@ __all__ = [
     "uncoupled",
     "Action",
     "Array",
+    "Axis",
     "CALL_START",
     "Clock",
+    "Connections",
     "Constants",
+    "Convolution",
+    "ConvolvingPathway",
     "DType",
     "Delays",
     "ELEMENT",
@@ -107,17 +122,21 @@ __all__ = [
     "Varies",
     "Verifier",
     "Window",
+    "Wired",
     "ZERO",
     "apply",
     "arrays_of",
     "as_expr",
+    "check_room_for",
     "convert",
+    "convolution",
     "derived",
     "events_name",
     "extent_of",
     "formula",
     "initial_values",
     "jumps",
+    "kernel_of",
     "loads",
     "mix",
     "mix_in_c",
@@ -136,5 +155,6 @@ __all__ = [
     "variable_arrays",
     "verify",
     "walk",
+    "whole_numbers",
     "wrong_arity",
 ]

@@ -1,4 +1,7 @@
-"""Fill the gaps of a fairly dense pathway with zero weights, so that its rows vectorise."""
+"""Fill the gaps of a fairly dense pathway with zero weights, so that its rows vectorise.
+
+A convolution has its kernel filled instead.
+"""
 
 from dataclasses import replace
 
@@ -6,6 +9,7 @@ from brainlearn.gradients import fixed_weight
 from brainlearn.ir import (
     ELEMENT,
     ROW,
+    ConvolvingPathway,
     DType,
     Expr,
     Kind,
@@ -17,6 +21,7 @@ from brainlearn.ir import (
     derived,
     offset_of,
 )
+from brainlearn.lowering.arranging import through_kernel
 from brainlearn.lowering.wiring import Wiring
 
 # A vector of weights costs about as much to add as one or two scattered ones.
@@ -24,6 +29,8 @@ _MOST_PLACES_PER_SYNAPSE = 8
 
 
 def densify(operation: Operation, wiring: Wiring) -> Operation:
+    if isinstance(operation, ConvolvingPathway) and (tied := through_kernel(operation, wiring)):
+        return tied
     event, target = operation.event, operation.stores[0].index
     if event is None or any(store.index is not target for store in operation.stores):
         return operation

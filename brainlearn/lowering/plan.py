@@ -15,7 +15,7 @@ from brainlearn.ir import (
     Verifier,
     tick_array,
 )
-from brainlearn.lowering.loops import LoopOrProduct, Product
+from brainlearn.lowering.loops import ConvolutionProduct, LoopOrProduct, Product
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,9 @@ def verify_plan(plan: Plan, verifier: Verifier) -> None:
     for kernel in filter(None, (plan.forward, plan.backward)):
         for loop in (*kernel.begin, *kernel.tick, *kernel.end):
             title = f"a loop of a {loop.action.value}"
+            if isinstance(loop, ConvolutionProduct):
+                loop.verify(title)
+                continue
             if isinstance(loop, Product):
                 _verify_product(title, loop, verifier)
                 continue

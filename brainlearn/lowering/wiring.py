@@ -61,6 +61,10 @@ class Wiring:
             return self._read(table.array)[0, :size]
         return None
 
+    def agree(self, first: Expr, second: Expr, size: int) -> bool:
+        """Whether two expressions of steady arrays have the same values."""
+        return torch.equal(*(self._constants.evaluate(each, size) for each in (first, second)))
+
     def tables(self, operation: Operation) -> dict[Expr, Tensor]:
         """The known tables that the operation uses as indices."""
         places = [*operation.reads, *(store.target for store in operation.stores)]

@@ -6,10 +6,11 @@ from brainlearn.model.dead_values import SEARCH_INSTEAD
 from brainlearn.model.divergence import always_checked, never_checked
 from brainlearn.model.inputs import batch_size, check_tensors, in_hertz, noise_keys, schedule_of
 from brainlearn.model.module import Mirror
+from brainlearn.model.options import Trainable
 from brainlearn.model.results import Events, Result, State, Values
 from brainlearn.model.spike_times import SpikeTimes
 from brainlearn.model.times import TOLERANCE, Window, in_seconds, is_within, window_edges
-from brainlearn.model.trainable import Trainable, TrainedValue, round_to_bits
+from brainlearn.model.trainable import TrainedValue, round_to_bits
 
 __all__ = [
     "Events",

@@ -5,17 +5,28 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from brian2 import Network
 
 from brainlearn.backends import BACKENDS
-from brainlearn.brian import Choices, Reading, as_list, callers_namespace, origin_of, refuse_overlap
+from brainlearn.brian import (
+    Choices,
+    Convolutions,
+    Reading,
+    as_list,
+    callers_namespace,
+    origin_of,
+    refuse_overlap,
+)
 from brainlearn.gradients import Surrogate
 from brainlearn.host import on_host
 from brainlearn.ir import Kind
 from brainlearn.model.calibration import enlarge_small_scales, keep_conductances_signs
+from brainlearn.model.computed import ComputedValue, first_output, with_no_defaults
 from brainlearn.model.module import Mirror
-from brainlearn.model.trainable import Trainable, TrainedValue, with_delay_defaults
+from brainlearn.model.options import Trainable, with_delay_defaults
+from brainlearn.model.trainable import TrainedValue
 
 
 def mirror(
@@ -95,7 +106,10 @@ def _built(
     entries = (
         train.items() if isinstance(train, Mapping) else [(each, None) for each in as_list(train)]
     )
-    trained = [_trained_value(reading, item, options, dtype) for item, options in entries]
+    convolutions = Convolutions(reading)
+    trained = [
+        _trained_value(reading, convolutions, item, options, dtype) for item, options in entries
+    ]
     selections = [value.selection for value in trained]
     refuse_overlap(selections, "is trained twice")
     refuse_overlap([*selections, *(each.selection for each in given)], "is both input and trained")
@@ -126,9 +140,9 @@ def _built(
     for name in choices.surrogates:
         if not getattr(reading.catalogue.objects[name], "events", None):
             raise ValueError(f"'{name}' has no threshold, so it takes no surrogate")
-    program = reading.program(given, choices)
+    program = convolutions.noted_in(reading.program(given, choices))
     keep_conductances_signs(program, trained)
-    enlarge_small_scales(program, trained)
+    enlarge_small_scales(program, [each for each in trained if not isinstance(each, ComputedValue)])
     return Mirror(program, trained, dtype, backend, origin_of(reading, choices))
 
 
@@ -139,7 +153,11 @@ def _as_surrogate(given: Surrogate | str) -> Surrogate:
 
 
 def _trained_value(
-    reading: Reading, item: Any, options: Trainable | None, dtype: torch.dtype
+    reading: Reading,
+    convolutions: Convolutions,
+    item: Any,
+    options: Trainable | None,
+    dtype: torch.dtype,
 ) -> TrainedValue:
     catalogue = reading.catalogue
     selection, options = catalogue.select(item), options or Trainable()
@@ -147,7 +165,21 @@ def _trained_value(
         raise TypeError(f"train maps '{selection.name}' to {options!r}, not to a bl.Trainable")
     name = selection.arrays[0]
     values = catalogue.values[name][selection.start : selection.stop]
+    dimensions, kernel, given = catalogue.dimensions[name], convolutions.kernel(name), None
+    if options.through is not None:
+        options = with_no_defaults(options, dimensions)
+        given = first_output(options, selection, kernel.size if kernel else None)
+        kernel = kernel if kernel and len(given) == kernel.size else None
+    if kernel:
+        values = kernel.of(values, name if given is None else None)
+        if np.shape(options.mask) == kernel.shape:
+            options = replace(options, mask=np.ravel(options.mask))
+    if given is not None:
+        masked = np.shape(options.mask) == given.shape
+        values = np.where(options.mask, given, values) if masked else given
     if name.kind is Kind.DELAY:
         options = with_delay_defaults(options, values, catalogue.objects[name.owner].clock.dt_)
-    sources = catalogue.sources_of(name) if options.sign else None
-    return TrainedValue(selection, values, catalogue.dimensions[name], options, dtype, sources)
+    sources = catalogue.sources_of(name) if options.sign and not kernel else None
+    kind = TrainedValue if given is None else ComputedValue
+    entries = kernel.entries if kernel else None
+    return kind(selection, values, dimensions, options, dtype, sources, entries)

@@ -1,9 +1,10 @@
 """Turn one call of a mirror into one call of a back end."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from brainlearn.backends import Backend, Call, Outcome, make_backend
 from brainlearn.brian import Stimuli
-from brainlearn.host import on_host
+from brainlearn.gradients import tangent_name, with_tangents
 from brainlearn.ir import (
     CALL_START,
     Array,
@@ -26,6 +27,7 @@ from brainlearn.ir import (
     Schedule,
     Selection,
     Supplier,
+    kernel_of,
     noise,
     row_count,
 )
@@ -33,18 +35,20 @@ from brainlearn.lowering import is_resident, prepare
 from brainlearn.model.divergence import FiniteCheck
 from brainlearn.model.inputs import fit_spikes, noise_keys, own_spikes
 from brainlearn.model.results import LazyValues, Result, State
+from brainlearn.model.torch_modes import outside_transforms
 from brainlearn.model.trainable import TrainedValue
 
 
-@contextmanager
-def own_modes(device: torch.device) -> Iterator[None]:
-    """Inference mode would spoil tensors that later calls reuse, and autocast the precision."""
-    gradients = torch.is_grad_enabled()
-    with torch.inference_mode(False), torch.set_grad_enabled(gradients), ExitStack() as stack:
-        stack.enter_context(on_host())
-        if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
-        yield
+@dataclass(frozen=True)
+class Arguments:
+    """Those of one call: the trained ``values``, the inputs, the state, and each trial's noise."""
+
+    values: Sequence[Supplier]
+    tensors: Sequence[Tensor]
+    carried: Mapping[Name, Tensor]
+    schedule: Schedule
+    trials: int
+    keys: np.ndarray | None
 
 
 class Engine:
@@ -59,19 +63,28 @@ class Engine:
         device: torch.device,
         stimuli: Stimuli | None,
     ) -> None:
-        self._stimuli = stimuli
-        self._program, self._trained, self.dtype, self.device = program, trained, dtype, device
+        self.program, self.trained, self.dtype, self.device = program, trained, dtype, device
+        self._stimuli, self._backend_name = stimuli, backend
         bounds = _bounds(program, trained)
-        prepared = prepare(program, dtype is torch.float32, bounds)
-        self.state = prepared.state
+        self._load(prepare(program, dtype is torch.float32, bounds), frozenset(bounds))
         self._carried = [array for array in self.state if array.name.kind is not Kind.COUNT]
+        self._check_finite = FiniteCheck(program)
+        self._schedule: Schedule | None = None
+        self._with_tangents: dict[frozenset[Name], Engine] = {}
+
+    def _load(self, prepared: Program, changing: frozenset[str]) -> None:
+        self._prepared, self._changing, self.state = prepared, changing, prepared.state
         queues = filter(is_resident, self.state)
         self._empty = {array.name for array in queues if not prepared.values[array.name].any()}
-        self._samples = noise.SAMPLE_KEY.name in prepared.values
-        self._check_finite = FiniteCheck(program)
-        self.constants = Constants(prepared.values, dtype, device)
-        self.backend: Backend = make_backend(backend, prepared, self.constants, frozenset(bounds))
-        self._schedule: Schedule | None = None
+        self.constants = Constants(prepared.values, self.dtype, self.device)
+        self.backend: Backend = make_backend(self._backend_name, prepared, self.constants, changing)
+
+    @cached_property
+    def outputs(self) -> tuple[list[Name], list[Name], list[Name]]:
+        """The names in an outcome's ``final``, ``records`` and ``queues``."""
+        final = [array.name for array in self.state if not is_resident(array)]
+        queues = [array.name for array in self.state if is_resident(array)]
+        return final, [array.name for array in self._prepared.records], queues
 
     def _reuse(self, schedule: Schedule) -> Schedule:
         """Keep the last schedule's tables, since most calls are alike."""
@@ -80,31 +93,23 @@ class Engine:
         return schedule
 
     def _stored(self, name: Name, dtype: torch.dtype) -> Tensor:
-        return self.constants.reader({})(Array(name, None, DType.WIDE, Role.SHARED)).to(dtype)
+        return self._read_stored(Array(name, None, DType.WIDE, Role.SHARED)).to(dtype)
 
-    def carried(self, state: State) -> dict[str, Tensor]:
+    def _read_stored(self, array: Array) -> Tensor:
+        with outside_transforms():
+            return self.constants.reader({})(array)
+
+    def carried(self, state: State) -> dict[Name, Tensor]:
         sizes = {array.name: array.size for array in self._carried}
         if {name: value.shape[1] for name, value in state.values.items()} != sizes:
             raise ValueError("this state comes from another network")
         return {name: value.to(self.constants.device) for name, value in state.values.items()}
 
-    def _call(
-        self,
-        tensors: Sequence[Tensor],
-        schedule: Schedule,
-        trials: int,
-        keys: np.ndarray | None,
-        carried: Mapping[str, Tensor],
-    ) -> Call:
-        program, schedule = self._program, self._reuse(schedule)
-        live = self._live_values(tensors, carried, schedule, keys)
-        if self._samples:
-            own = noise_keys(torch.initial_seed(), trials) if keys is None else keys
-            live[noise.SAMPLE_KEY.name] = partial(
-                _as_rows, torch.tensor(own[:, 0], device=self.device)
-            )
+    def _call(self, arguments: Arguments, more: Mapping[str, Supplier] | None = None) -> Call:
+        program, schedule = self.program, self._reuse(arguments.schedule)
+        live = {**self._given(arguments, self._stored), **self._numbers(arguments), **(more or {})}
         constant = self.constants.reader(live)
-        empty = self._empty - carried.keys()
+        empty = self._empty - arguments.carried.keys()
         start = {array.name: constant(array) for array in self.state if array.name not in empty}
         trains = {
             train.array.name: own_spikes(train, schedule.steps[str(train.array.clock)]).to(
@@ -112,91 +117,125 @@ class Engine:
             )
             for train in program.spike_trains
         }
-        for given, tensor in zip(program.inputs, tensors, strict=True):
-            if given.kind is InputKind.SPIKES:
-                steps = schedule.steps[program.members[given.selection.name].clock]
-                trains[given.selection.arrays[0]] = fit_spikes(tensor, len(steps))
-        return Call(trials, schedule, constant, start, trains, self.dtype, self.device)
+        trains |= self._input_spikes(arguments)
+        return Call(arguments.trials, schedule, constant, start, trains, self.dtype, self.device)
 
-    def run(
-        self,
-        tensors: Sequence[Tensor],
-        schedule: Schedule,
-        trials: int,
-        keys: np.ndarray | None,
-        carried: Mapping[str, Tensor],
-        seed: Any,
-        in_float64: Callable[[], "Engine"],
-    ) -> Result:
+    def _input_spikes(self, arguments: Arguments) -> dict[Name, Tensor]:
+        members, steps = self.program.members, arguments.schedule.steps
+        return {
+            given.selection.arrays[0]: fit_spikes(
+                tensor, len(steps[members[given.selection.name].clock])
+            )
+            for given, tensor in zip(self.program.inputs, arguments.tensors, strict=True)
+            if given.kind is InputKind.SPIKES
+        }
+
+    def run(self, arguments: Arguments, in_float64: Callable[[], "Engine"]) -> tuple[Outcome, Call]:
         def again_in_float64() -> Outcome:
             other = in_float64()
-            return other.backend.run(other._call(tensors, schedule, trials, keys, carried))
+            return other.backend.run(other._call(arguments))
 
-        call = self._call(tensors, schedule, trials, keys, carried)
-        program, schedule, constant = self._program, call.schedule, call.constant
+        call = self._call(arguments)
         outcome = self.backend.run(call)
         self._check_finite(call, outcome, self.backend.run, again_in_float64)
+        return outcome, call
+
+    def tangents(
+        self, arguments: Arguments, directions: Arguments, moved: frozenset[Name]
+    ) -> dict[Name, Tensor]:
+        """Those of the outputs that have any. Only the ``moved`` arrays have ``directions``."""
+        if moved not in self._with_tangents:
+            other, names = copy(self), frozenset(map(tangent_name, moved))
+            other._load(with_tangents(self._prepared, moved), self._changing | names)
+            self._with_tangents[moved] = other
+        other = self._with_tangents[moved]
+        given = self._given(directions, lambda *which: torch.zeros_like(self._stored(*which)))
+        live: dict[str, Supplier] = {tangent_name(k): given[k] for k in moved & given.keys()}
+        for name, train in self._input_spikes(directions).items():
+            live[tangent_name(name)] = partial(_as_rows, train)
+            live[row_count(tangent_name(name)).name] = self._number([train.shape[1]])
+        outcome = other.backend.run(other._call(arguments, live))
+        found = outcome.final | {name: record() for name, record in outcome.records.items()}
+        pairs = ((name, tangent_name(name)) for names in self.outputs for name in names)
+        return {name: found[tangent] for name, tangent in pairs if tangent in found}
+
+    def result(
+        self, arguments: Arguments, outcome: Outcome, seed: Any, call: Call | None = None
+    ) -> Result:
+        """Without the ``call`` that gave the outcome, constants are read from the arguments."""
+        trials, schedule = arguments.trials, self._reuse(arguments.schedule)
+        given = {} if call else self._given(arguments, self._stored)
 
         def read(array: Array) -> Tensor:
+            dtype = array.dtype.in_torch(self.dtype)
             if array.role is Role.SERIES:
                 if array.name in outcome.records:
                     return outcome.records[array.name]()
                 samples = len(schedule.steps[str(array.clock)])
                 return torch.zeros(trials, samples, 0, dtype=self.dtype, device=self.device)
             if array.name in outcome.final:
-                return outcome.final[array.name].to(array.dtype.in_torch(self.dtype))
-            return constant(array).clone()  # later calls reuse it, and the user may edit this one
+                return outcome.final[array.name].to(dtype)
+            # Copies, since later calls reuse these, and the user may edit them.
+            if array.name in given:
+                return given[array.name](dtype).clone()
+            return (call.constant if call else self._read_stored)(array).clone()
 
         kept = {
             each.name: outcome.final[each.name] for each in self._carried if not is_resident(each)
         }
         end = State(schedule.start + schedule.duration, LazyValues(kept, outcome.queues), seed)
-        return Result(program.members, read, trials, schedule, end, outcome, self.device)
+        return Result(self.program.members, read, trials, schedule, end, outcome, self.device)
 
-    def _live_values(
-        self,
-        tensors: Sequence[Tensor],
-        carried: Mapping[str, Tensor],
-        schedule: Schedule,
-        keys: np.ndarray | None,
+    def _given(
+        self, arguments: Arguments, stored: Callable[[Name, torch.dtype], Tensor]
     ) -> dict[str, Supplier]:
-        """The arrays whose values belong to this call."""
+        """The arrays that a call's tensors fill, in whole or else with the ``stored`` rest."""
         live: dict[str, Supplier] = {}
-
-        def number(array: Array, value: Any) -> None:
-            live[array.name] = partial(_as_rows, torch.as_tensor(value, device=self.device))
 
         def cover(selection: Selection, source: Supplier) -> None:
             for name in selection.arrays:
-                size = len(self._program.values[name])
+                size = len(self.program.values[name])
                 if selection.stop - selection.start == size:
                     live[name] = source
                 else:
-                    rest = live.get(name, partial(self._stored, name))
+                    rest = live.get(name, partial(stored, name))
                     live[name] = partial(_spliced, rest, source, selection)
 
-        for value in self._trained:
-            source = cache(partial(_trained_rows, value))
-            source(self.dtype)  # results are read later, when the parameter may have moved
-            cover(value.selection, source)
-        live |= {name: partial(_as_rows, value) for name, value in carried.items()}
-        for given, tensor in zip(self._program.inputs, tensors, strict=True):
+        for value, supply in zip(self.trained, arguments.values, strict=True):
+            cover(value.selection, cache(partial(_one_row, supply, value.spread)))
+            if value.entries is not None:
+                live[kernel_of(value.selection.arrays[0])] = partial(_one_row, supply, torch.ravel)
+        live |= {name: partial(_as_rows, value) for name, value in arguments.carried.items()}
+        for given, tensor in zip(self.program.inputs, arguments.tensors, strict=True):
+            names = given.selection.arrays
             # A variable that changes takes its input only as an initial value.
-            if given.kind is InputKind.VARIABLE and given.selection.arrays[0] not in carried:
+            if given.kind is InputKind.VARIABLE and names[0] not in arguments.carried:
+                if tensor.shape[1] != given.selection.stop - given.selection.start:
+                    raise ValueError(f"'{given.selection.name}' has another size than its input")
                 # A copy, since results are read later, when the user may have edited the tensor.
                 cover(given.selection, partial(_as_rows, tensor.clone()))
             elif given.kind is InputKind.TIMED:
-                number(CALL_START, torch.tensor([schedule.start], dtype=torch.float64))
-                for name in given.selection.arrays:
-                    live[name] = partial(_as_rows, tensor)
-                    number(row_count(name), [tensor.shape[1]])
+                live |= dict.fromkeys(names, partial(_as_rows, tensor))
+        return live
+
+    def _number(self, value: Any) -> Supplier:
+        return partial(_as_rows, torch.as_tensor(value, device=self.device))
+
+    def _numbers(self, arguments: Arguments) -> dict[str, Supplier]:
+        """The other arrays that belong to a call: its start, its lengths and its noise."""
+        schedule, keys, values = arguments.schedule, arguments.keys, dict[str, Any]()
+        for given, tensor in zip(self.program.inputs, arguments.tensors, strict=True):
+            if given.kind is InputKind.TIMED:
+                values[CALL_START.name] = np.array([schedule.start], dtype=float)
+                values |= {row_count(k).name: [tensor.shape[1]] for k in given.selection.arrays}
         if keys is not None:
             for name, table in (self._stimuli(schedule, keys) if self._stimuli else {}).items():
-                live[name] = partial(_as_rows, torch.as_tensor(table, device=self.device))
-                number(row_count(name), [table.shape[1]])
-            for array, key in zip(noise.KEYS, keys.T, strict=True):
-                number(array, key.copy())
-        return live
+                values |= {name: table, row_count(name).name: [table.shape[1]]}
+            values |= {each.name: key.copy() for each, key in zip(noise.KEYS, keys.T, strict=True)}
+        if noise.SAMPLE_KEY.name in self._prepared.values:
+            own = noise_keys(torch.initial_seed(), arguments.trials) if keys is None else keys
+            values[noise.SAMPLE_KEY.name] = own[:, 0].copy()
+        return {name: self._number(value) for name, value in values.items()}
 
 
 def _bounds(program: Program, trained: Sequence[TrainedValue]) -> dict[str, tuple[float, float]]:
@@ -208,15 +247,16 @@ def _bounds(program: Program, trained: Sequence[TrainedValue]) -> dict[str, tupl
         for name in selection.arrays:
             known = bounds.get(name, (low, high))
             bounds[name] = min(low, known[0]), max(high, known[1])
-    return bounds
+    kernels = (value.selection.arrays[0] for value in trained if value.entries is not None)
+    return bounds | {kernel_of(name): bounds[name] for name in kernels}
 
 
 def _as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to_dense().reshape(len(tensor), -1).to(dtype)
 
 
-def _trained_rows(value: TrainedValue, dtype: torch.dtype) -> Tensor:
-    return value(dtype)[None]
+def _one_row(supply: Supplier, shaped: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Tensor:
+    return shaped(supply(dtype))[None]
 
 
 def _spliced(whole: Supplier, part: Supplier, selection: Selection, dtype: torch.dtype) -> Tensor:

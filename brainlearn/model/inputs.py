@@ -20,7 +20,8 @@ def _expected_shape(given: Input) -> str:
     return f"({', '.join(['batch', *rows[given.kind], *map(str, given.row_shape)])})"
 
 
-def check_tensors(inputs: Sequence[Input], tensors: Sequence[Any]) -> None:
+def check_tensors(inputs: Sequence[Input], tensors: Sequence[Any], values: bool = True) -> None:
+    """Under ``vmap``, their ``values`` cannot be looked at yet."""
     if len(tensors) != len(inputs):
         wanted = ", ".join(f"'{each.selection.name}' {_expected_shape(each)}" for each in inputs)
         raise ValueError(
@@ -52,10 +53,16 @@ def check_tensors(inputs: Sequence[Input], tensors: Sequence[Any]) -> None:
             raise TypeError(f"'{name}' takes a dense or sparse_coo tensor, not {tensor.layout}")
         if given.kind is InputKind.TIMED and not 0 < math.prod(tensor.shape[1:]) < 2**31:
             raise ValueError(f"'{name}' needs at least one row, and under 2**31 values a trial")
+    if values:
+        check_values(inputs, tensors)
+
+
+def check_values(inputs: Sequence[Input], tensors: Sequence[Tensor]) -> None:
+    for given, tensor in zip(inputs, tensors, strict=True):
         # A sum is quick, and is finite unless a value is not or the values are huge.
         suspect = given.kind is not InputKind.SPIKES and not tensor.detach().sum().isfinite()
         if suspect and tensor.isnan().any():
-            raise ValueError(f"the input for '{name}' holds NaN")
+            raise ValueError(f"the input for '{given.selection.name}' holds NaN")
 
 
 def batch_size(tensors: Sequence[Tensor], trials: int | None) -> int:

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from brian2 import Network, Quantity
 from torch import Tensor, nn
-from torch.autograd.forward_ad import unpack_dual
 
 from brainlearn.brian import (
+    Convolutions,
     Counterpart,
+    Kernel,
     Origin,
     array_name,
     callers_namespace,
@@ -19,14 +20,22 @@ from brainlearn.brian import (
     write_values,
 )
 from brainlearn.host import on_host
-from brainlearn.ir import Program, Schedule, Selection
+from brainlearn.ir import Name, Program, Schedule, Selection
 from brainlearn.model.calibration import calibrate
 from brainlearn.model.clocked_spikes import plain
 from brainlearn.model.dead_values import warn_of_dead_values
-from brainlearn.model.engine import Engine, own_modes
+from brainlearn.model.engine import Arguments, Engine
 from brainlearn.model.inputs import batch_size, check_tensors, noise_keys, schedule_of
 from brainlearn.model.results import Result, State
+from brainlearn.model.torch_modes import (
+    hide_quantities,
+    outside_transforms,
+    own_modes,
+    transforms_are_active,
+    untraced,
+)
 from brainlearn.model.trainable import TrainedValue
+from brainlearn.model.transforms import run_transformable
 
 Rewrite = Callable[[Program], Program]
 
@@ -53,6 +62,7 @@ class Mirror(nn.Module):
         origin: Origin,
     ) -> None:
         super().__init__()
+        hide_quantities()
         self.program, self._backend_name = program, backend
         self.origin = origin
         self._aliases: dict[str, str] = {}
@@ -152,12 +162,15 @@ class Mirror(nn.Module):
         network = Counterpart(self.origin, net, callers_namespace(namespace))
         network.require_same_structure(self._selections())
         selections = [network.selection(value.selection) for value in self.trained]
-        values = [network.values(selection) for selection in selections]
+        values = [
+            _as_held(value, network.values(selection))
+            for value, selection in zip(self.trained, selections, strict=True)
+        ]
         for value, new in zip(self.trained, values, strict=True):
             value.check(new)
         choices = network.choices()
         inputs = [network.input(given) for given in self.program.inputs]
-        program = network.reading.program(inputs, choices)
+        program = Convolutions(network.reading).noted_in(network.reading.program(inputs, choices))
         self.origin = origin_of(network.reading, choices)
         earlier = {old: network.names.get(name, name) for old, name in self._aliases.items()}
         renamed = earlier | network.names
@@ -205,12 +218,13 @@ class Mirror(nn.Module):
         key = dtype or self.dtype, self.device, rewrite
         if key not in self._engines:
             program = rewrite(self.program) if rewrite else self.program
-            with own_modes(self.device):
+            with outside_transforms(), own_modes(self.device):
                 self._engines[key] = Engine(
                     program, self.trained, self._backend_name, *key[:2], self.origin.stimuli
                 )
         return self._engines[key]
 
+    @untraced
     def forward(
         self,
         *tensors: Tensor,
@@ -249,7 +263,7 @@ class Mirror(nn.Module):
     ) -> tuple[Schedule, int, np.ndarray | None, Any]:
         """A call's schedule, its number of trials, the keys of their noise, and its seed."""
         program = self.program
-        check_tensors(program.inputs, tensors)
+        check_tensors(program.inputs, tensors, values=not transforms_are_active())
         if not isinstance(state, State | None):
             raise TypeError(f"state takes an earlier result's .state, not {type(state).__name__}")
         carried = {} if state is None else self._engine().carried(state)
@@ -259,7 +273,10 @@ class Mirror(nn.Module):
         if seed is None and state is not None:
             seed = state.seed
         elif seed is None and program.is_random:
-            seed = int(torch.randint(2**62, (), device="cpu"))
+            drawn = torch.randint(2**62, (), device="cpu")
+            seed = drawn if transforms_are_active() else int(drawn)
+        if isinstance(seed, Tensor) and transforms_are_active():
+            return schedule, trials, None, seed  # vmap may hold several, which are read later
         if seed is None and not program.is_random:
             return schedule, trials, None, None
         return schedule, trials, noise_keys(0 if seed is None else seed, trials), seed
@@ -270,14 +287,11 @@ class Mirror(nn.Module):
         schedule: Schedule,
         trials: int,
         keys: np.ndarray | None,
-        carried: Mapping[str, Tensor] | None = None,
+        carried: Mapping[Name, Tensor] | None = None,
         seed: Any = None,
     ) -> Result:
         """`forward`, once its arguments are checked. ``keys`` gives each trial's noise."""
         tensors = [*map(plain, tensors)]
-        sources = *tensors, *(carried or {}).values(), *(value.raw for value in self.trained)
-        if any(unpack_dual(tensor).tangent is not None for tensor in sources):
-            raise NotImplementedError("a mirror has no forward-mode derivative: use backward")
         for given, tensor in zip(self.program.inputs, tensors, strict=True):
             if tensor.device != self.device:
                 raise ValueError(
@@ -285,11 +299,13 @@ class Mirror(nn.Module):
                     f"is on {self.device}"
                 )
 
+        @untraced
         def run(rewrite: Rewrite | None = None) -> Result:
             with own_modes(self.device):
-                wider, start = partial(self._engine, torch.float64, rewrite), carried or {}
-                engine = self._engine(rewrite=rewrite)
-                return engine.run(tensors, schedule, trials, keys, start, seed, wider)
+                values = [value.supplier() for value in self.trained]
+                arguments = Arguments(values, tensors, carried or {}, schedule, trials, keys)
+                wider = partial(self._engine, torch.float64, rewrite)
+                return run_transformable(self._engine(rewrite=rewrite), arguments, seed, wider)
 
         if torch.is_grad_enabled() and not self._was_differentiated:
             self._was_differentiated = True
@@ -305,4 +321,13 @@ class Mirror(nn.Module):
 
 def _in_si(value: TrainedValue) -> np.ndarray:
     with torch.no_grad():
-        return value().cpu().numpy().copy()
+        return value.spread(value()).cpu().numpy().copy()
+
+
+def _as_held(value: TrainedValue, values: np.ndarray) -> np.ndarray:
+    """The inverse of ``spread``."""
+    if value.entries is None:
+        return values
+    entries, kernel = value.entries.cpu().numpy(), value().detach().cpu().numpy().copy()
+    kernel[entries] = Kernel(kernel.shape, entries).of(values, value.selection.name)[entries]
+    return kernel

@@ -1,9 +1,8 @@
 """Trained values: a dimensionless parameter of order 1, and the way from it to SI units."""
 
 import math
-from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import Any, Literal
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,71 +12,14 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from brainlearn.host import on_host
-from brainlearn.ir import Selection
+from brainlearn.ir import Selection, Supplier
+from brainlearn.model.options import Trainable, power_of_two
+from brainlearn.model.torch_modes import outside_transforms
 
 _POSITIVE = {second.dim, farad.dim, (farad / meter**2).dim}
 _NOT_NEGATIVE = {siemens.dim, (siemens / meter**2).dim}
 # For values that start at zero, and so do not show their own size.
 _USUAL_SIZE = {volt.dim: 1e-3, siemens.dim: 1e-9, amp.dim: 1e-11, second.dim: 1e-3}
-_MOST_BITS = 53
-
-
-@dataclass(frozen=True)
-class Trainable:
-    """How a value is trained. Whatever is left out gets a default from its units and values.
-
-    Parameters
-    ----------
-    bounds
-        ``(low, high)``, with units; either may be None. By default a value that acts as a
-        conductance, in any unit, keeps the sign that it starts with.
-    scale
-        The quantity that a parameter of 1 stands for. By default the power of two nearest to the
-        values' root mean square or, for weights too small to matter, to a size that would.
-    log
-        Train the logarithm, so that the value stays positive. This is the default for time
-        constants and capacitances.
-    mask
-        True for each element that is trained. The others keep their values.
-    bits
-        ``(m, f)`` rounds ``value/scale`` to Qm.f: ``m`` integer bits, the sign included, and ``f``
-        fractional bits. The parameter keeps its full precision.
-    sign
-        ``"keep"`` holds each element to the sign that it starts with, as Dale's law asks. A zero
-        takes the sign of its neuron's other synapses, or of all the others, or else a positive one.
-    """
-
-    bounds: tuple[Any, Any] | None = None
-    scale: Any = None
-    log: bool | None = None
-    mask: Any = None
-    bits: tuple[int, int] | None = None
-    sign: Literal["keep"] | None = None
-
-    def __post_init__(self) -> None:
-        if self.sign not in ("keep", None):
-            raise ValueError(f"sign must be 'keep' or None, not {self.sign!r}")
-        if self.bounds is not None and not _is_pair(self.bounds):
-            raise ValueError(f"bounds must be a pair (low, high), not {self.bounds!r}")
-        if self.bits is not None and not (
-            _is_pair(self.bits)
-            and all(isinstance(count, Integral) for count in self.bits)
-            and self.bits[0] >= 1
-            and 0 <= self.bits[1] <= _MOST_BITS - self.bits[0]
-        ):
-            raise ValueError(
-                f"bits must be whole numbers (m, f) with m >= 1, f >= 0 and m + f <= {_MOST_BITS}, "
-                f"not {self.bits!r}"
-            )
-
-
-def _is_pair(given: Any) -> bool:
-    return len(given) == 2 if isinstance(given, tuple | list) else np.shape(given) == (2,)
-
-
-def _power_of_two(size: float) -> float:
-    """Multiplying by one rounds nothing."""
-    return 2.0 ** round(math.log2(size)) if 0 < size < math.inf else 1.0
 
 
 def round_to_bits(value: Tensor, bits: tuple[int, int]) -> Tensor:
@@ -98,25 +40,13 @@ def _negative(values: np.ndarray, sources: np.ndarray | None) -> np.ndarray:
     return np.where(values == 0, zero_is_negative, values < 0)
 
 
-def with_delay_defaults(options: Trainable, delays: np.ndarray, dt: float) -> Trainable:
-    """Delays are linear and bounded, since the longest one sets the length of their queue."""
-    low, high = options.bounds or (None, None)
-    high = max(2 * delays.max(initial=0), 20 * dt) * second if high is None else high
-    if np.isinf(high).any():
-        raise ValueError(
-            "trained delays need a finite upper bound, which sets their queue's length"
-        )
-    scale = _power_of_two(float(high) / 2) * second if options.scale is None else options.scale
-    bounds = (0 * second if low is None else low, high)
-    return replace(options, bounds=bounds, scale=scale, log=bool(options.log))
-
-
 class TrainedValue(nn.Module):
     """One entry of ``train``. Its values are ``scale*raw`` or, if ``log``, ``scale*exp(raw)``."""
 
     origin: Tensor  # the values that were last assigned, in float64 whatever the model's dtype
     mask: Tensor | None
     negative: Tensor | None  # the elements that keep a negative sign, if signs are kept
+    entries: Tensor | None  # if the values are a kernel, the one that each synapse has
 
     def __init__(
         self,
@@ -126,6 +56,7 @@ class TrainedValue(nn.Module):
         options: Trainable,
         dtype: torch.dtype,
         sources: np.ndarray | None = None,
+        entries: np.ndarray | None = None,
     ) -> None:
         """``sources`` has the presynaptic neuron of each value."""
         super().__init__()
@@ -149,7 +80,7 @@ class TrainedValue(nn.Module):
         low, high = options.bounds or (None, None)
         self.low, self.high = in_si(low, -math.inf, "bound"), in_si(high, math.inf, "bound")
         size = math.sqrt(np.mean(values**2)) if values.any() else _USUAL_SIZE.get(dim, 1.0)
-        self.scale = in_si(options.scale, _power_of_two(size), "scale")
+        self.scale = in_si(options.scale, power_of_two(size), "scale")
         self._keeps_scale = options.scale is not None
         if not 0 < self.scale < math.inf:
             raise ValueError(f"the scale of '{name}' must be positive, not {options.scale}")
@@ -163,8 +94,9 @@ class TrainedValue(nn.Module):
         self.register_buffer("origin", torch.zeros(len(values), dtype=torch.float64))
         negative = torch.from_numpy(_negative(values, sources)) if options.sign else None
         self.register_buffer("negative", negative, persistent=False)
-        self.raw = nn.Parameter(torch.zeros(len(values), dtype=dtype))
-        self.assign(values)
+        places = None if entries is None else torch.from_numpy(entries)
+        self.register_buffer("entries", places, persistent=False)
+        self._start(values, options, dtype)
         if dim in _NOT_NEGATIVE | _POSITIVE and self.takes_default_sign:
             self.keep_sign(1)
         low, high = self._reachable_bounds()
@@ -173,6 +105,10 @@ class TrainedValue(nn.Module):
                 f"no value of '{name}' with bits={self.bits} and scale {self._show(self.scale)} "
                 f"is {self._show_bounds()}"
             )
+
+    def _start(self, values: np.ndarray, options: Trainable, dtype: torch.dtype) -> None:
+        self.raw = nn.Parameter(torch.zeros(len(values), dtype=dtype))
+        self.assign(values)
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         super().register_parameter(name, param)
@@ -252,7 +188,7 @@ class TrainedValue(nn.Module):
         self.check(values)
         self._follow_signs(values)
         if size and not self._keeps_scale:
-            self.scale = _power_of_two(size)
+            self.scale = power_of_two(size)
         with torch.no_grad():
             self.origin.copy_(torch.tensor(values))
             self._own[0].copy_(self._to_raw(self.origin))
@@ -274,7 +210,7 @@ class TrainedValue(nn.Module):
         return low, high
 
     def free_elements(self) -> np.ndarray:
-        return np.ones(len(self.raw), bool) if self.mask is None else self.mask.cpu().numpy()
+        return np.ones(len(self.origin), bool) if self.mask is None else self.mask.cpu().numpy()
 
     def raw_bounds(self) -> np.ndarray:
         """The least and the greatest that each element of the parameter can be, as (size, 2)."""
@@ -287,8 +223,10 @@ class TrainedValue(nn.Module):
         """Clamp a tensor of raw values in place."""
         low, high = self._reachable_bounds()
         if (low, high) != (-math.inf, math.inf):
-            ends = self._to_raw(torch.tensor([low, high], dtype=torch.float64, device="cpu"))
-            raw.clamp_(*ends.tolist())
+            with outside_transforms():
+                ends = torch.tensor([low, high], dtype=torch.float64, device="cpu")
+                low, high = self._to_raw(ends).tolist()
+            raw.clamp_min_(low).clamp_max_(high)  # vmap has no rule for both at once
         if self.negative is not None and not self.log:
             raw.masked_fill_((raw < 0) != self.negative, 0)
         return raw
@@ -296,13 +234,25 @@ class TrainedValue(nn.Module):
     def _project(self) -> None:
         """Put the parameter back inside its bounds, wherever an optimiser has moved it."""
         if self._parameter_name:
-            self._bounded(self._own[0].data)
+            with outside_transforms():
+                self._bounded(self._own[0].data)
 
     def forward(self, dtype: torch.dtype = torch.float64) -> Tensor:
         """The values in SI units."""
         self._project()
-        raw: Tensor = self.raw
-        if raw is not self._own[0]:  # pruned, parametrized or lent, and so not ours to edit
+        return self._decoded(self.raw, dtype)
+
+    def supplier(self) -> Supplier:
+        """The values for one call of a mirror, in whichever dtypes it needs."""
+        return cache(self)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """These values, or rows of them, as Brian2 holds them: a kernel for each synapse."""
+        return values if self.entries is None else values.index_select(-1, self.entries)
+
+    def _decoded(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
+        free = self._reachable_bounds() == (-math.inf, math.inf) and self.negative is None
+        if raw is not self._own[0] and not free:  # pruned, parametrized or lent: not ours to edit
             raw = self._bounded(raw.detach().clone()) + (raw - raw.detach())
         rounds_anyway = dtype is torch.float32 and not self.log
         value = raw.to(dtype if rounds_anyway else torch.float64)
@@ -344,7 +294,7 @@ class TrainedValue(nn.Module):
             missing.append(f"{prefix}coding")
         elif key in state_dict and state_dict[key].shape == self.origin.shape:
             state_dict[key] = self._recoded(state_dict[key], *coding.tolist())
-        elif is_parametrized(self, "raw"):
+        elif self._parameter_name is None:
             self._take_coding(*coding.tolist()[:2])
         super()._load_from_state_dict(state_dict, prefix, metadata, strict, missing, *others)
 

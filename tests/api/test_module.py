@@ -12,7 +12,6 @@ from brian2 import DimensionMismatchError, ms, mV
 from layers import input_spikes, layer, nudge
 from oracles import assert_close
 from torch import nn
-from torch.autograd import forward_ad
 from torch.utils.data import DataLoader, TensorDataset
 
 import brainlearn as bl
@@ -174,11 +173,6 @@ def test_second_derivative_is_right_or_refused(model, parts, x):
     above = slope()
     tau.data -= 2e-5
     assert_close(curvature, (above - slope()) / 2e-5, 1e-5)
-
-
-def test_a_forward_derivative_is_refused_and_not_dropped(model, x):
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        model(x[0], forward_ad.make_dual(x[1], torch.ones_like(x[1])))
 
 
 @pytest.mark.parametrize("duration", [5 * ms, 11 * ms])

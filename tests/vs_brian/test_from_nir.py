@@ -207,6 +207,14 @@ def test_a_damaged_file_gets_one_clear_error(place, value, message, rng, path):
         bl.from_nir(path, ms)
 
 
+def test_an_imported_convolution_is_trained_as_a_kernel(rng):
+    kernel = rng.normal(size=(3, 2, 3))
+    graph = bl.from_nir(nir.Conv1d(8, kernel, 1, 0, 1, 1, np.zeros(3)), ms)
+    train = {graph.nodes["conv1d"].w: bl.Trainable(scale=1)}
+    (parameter,) = bl.mirror(graph.net, graph.input, train, {}, torch.float64).parameters()
+    assert parameter.tolist() == kernel.ravel().tolist()
+
+
 def test_bad_arguments_are_named(rng, path):
     with pytest.raises(FileNotFoundError):
         bl.from_nir(path, ms)

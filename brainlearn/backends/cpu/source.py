@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
 
+from brainlearn.backends.cpu.convolutions import convolution_lines
 from brainlearn.backends.cpu.teams import Split, barriers_of, split_of
 from brainlearn.backends.kernels import (
     Body,
@@ -27,7 +28,15 @@ from brainlearn.ir import (
     offset_of,
     walk,
 )
-from brainlearn.lowering import Kernel, Loop, LoopOrProduct, Product, Span, is_distinct
+from brainlearn.lowering import (
+    ConvolutionProduct,
+    Kernel,
+    Loop,
+    LoopOrProduct,
+    Product,
+    Span,
+    is_distinct,
+)
 
 _EACH_TRIAL = "for (int trial = at.first_trial; trial < at.end_trial; ++trial)"
 _SHORTEST_VECTOR_LIST, _BEYOND_CACHE = 12, 2**17
@@ -242,6 +251,8 @@ def _copy(loop: Loop, body: Body, first: str, end: str) -> str | None:
 
 def _product(product: Product, names: Names) -> list[str]:
     body = Body(Loop(product.action, product.when, (), 1), names, vectorised=False)
+    if isinstance(product, ConvolutionProduct):
+        return _guarded(body, product, convolution_lines(product, names, _EACH_TRIAL))
 
     def start(span: Span) -> str:
         return f"{names.pointer(span.array)} + {span.start}"

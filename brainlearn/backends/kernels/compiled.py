@@ -7,13 +7,15 @@ from brainlearn.backends.kernels.render import Names
 from brainlearn.backends.kernels.waiting import saying_so
 from brainlearn.gradients import gradient_of
 from brainlearn.ir import OPERATORS, DType, Typing, Varies, walk
-from brainlearn.lowering import Loop, LoopOrProduct, Plan, Product
+from brainlearn.lowering import ConvolutionProduct, Loop, LoopOrProduct, Plan, Product
 
 _LANES, _COST_OF_A_FUNCTION = 8, 12
 
 
 def _work(loop: LoopOrProduct) -> int:
     """About how many instructions a tick takes, if every source fires."""
+    if isinstance(loop, ConvolutionProduct):
+        return loop.work // _LANES
     if isinstance(loop, Product):
         return len(loop.matrix) // _LANES
     nodes = (node for node in walk(s.value for s in loop.stores) if Varies.ELEMENT in node.varies)
@@ -51,7 +53,7 @@ class Compiled:
         blocks = ([names[0].bytes_of(a, log.longest_row + 1) for a in log.arrays] for log in logs)
         self.largest_block, self.log_rate = max(map(sum, blocks), default=0), 0
         loops = [loop for kernel in kernels for loop in kernel.tick]
-        matrices = sum(len(loop.matrix) for loop in loops if isinstance(loop, Product))
+        matrices = sum(len(loop.matrix) for loop in loops if type(loop) is Product)
         # Sharing a matrix between trials pays only while their state is not the larger load.
         self.has_products = matrices * real.itemsize * 4 > max(self.state_bytes)
         self.work = 64 + sum(map(_work, loops))

@@ -20,6 +20,7 @@ from brainlearn.ir import (
     place_and_shift,
     substitute,
 )
+from brainlearn.lowering.loops.convolutions import Convolutions
 from brainlearn.lowering.loops.kinds import Loop, LoopOrProduct
 from brainlearn.lowering.loops.per_neuron import per_neuron
 from brainlearn.lowering.loops.products import Products
@@ -36,6 +37,7 @@ class Layout:
     def __init__(self, wiring: Wiring, by_source: bool) -> None:
         self._wiring, self._products, self._by_source = wiring, Products(wiring), by_source
         self._solves = Solves()
+        self._convolutions = Convolutions(wiring) if by_source else None  # on the CPU
         self._listed: set[Array] = set()  # the parts of the tape that are in a list's order
 
     def __call__(self, operations: Iterable[Operation]) -> tuple[LoopOrProduct, ...]:
@@ -46,6 +48,8 @@ class Layout:
             return []
         if parts := self._solves.split(operation):
             return [*self._loops(parts[0]), *parts[1], *self._loops(parts[2])]
+        if self._convolutions and (convolved := self._convolutions.of(operation)):
+            return convolved
         operation = _replaced(operation, self._wiring.uniform(operation))
         loops: list[LoopOrProduct] = []
         if operation.event is None and not operation.serial:

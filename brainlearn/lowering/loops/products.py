@@ -34,25 +34,25 @@ from brainlearn.lowering.wiring import Wiring, is_table, through
 Factor = tuple[Expr, bool]
 
 
-def _terms(value: Expr) -> list[Expr]:
-    return [term for arg in value.args for term in _terms(arg)] if value.op == "add" else [value]
+def terms_of(value: Expr) -> list[Expr]:
+    return [term for arg in value.args for term in terms_of(arg)] if value.op == "add" else [value]
 
 
-def _factors(value: Expr) -> list[Factor]:
+def factors_of(value: Expr) -> list[Factor]:
     if value.op == "mul":
-        return _factors(value.args[0]) + _factors(value.args[1])
+        return factors_of(value.args[0]) + factors_of(value.args[1])
     if value.op == "div":
-        return [*_factors(value.args[0]), (ONE / value.args[1], False)]
+        return [*factors_of(value.args[0]), (ONE / value.args[1], False)]
     if value.op == "neg":
-        return [*_factors(value.args[0]), (-ONE, False)]
+        return [*factors_of(value.args[0]), (-ONE, False)]
     if value.op == "where" and value.args[2].equals(0):
-        return [*_factors(value.args[1]), (value.args[0], True)]
+        return [*factors_of(value.args[1]), (value.args[0], True)]
     if value.op == "convert" and value.dtype.differentiable:
-        return _factors(value.args[0])
+        return factors_of(value.args[0])
     return [(value, False)]
 
 
-def _multiply(factors: list[Factor]) -> Expr:
+def multiply(factors: list[Factor]) -> Expr:
     value = reduce(Expr.__mul__, (each for each, condition in factors if not condition), ONE)
     for each, condition in factors:
         value = apply("where", each, value, 0) if condition else value
@@ -65,7 +65,7 @@ def _separate(term: Expr, output: Expr) -> tuple[Expr, list[list[Factor]]] | Non
         if table is output:
             continue
         sides: list[list[Factor]] = [[], [], []]
-        factors = _factors(term)
+        factors = factors_of(term)
         ends = [through(end, [each for each, _ in factors]) for end in (table, output)]
         for factor in factors:
             sides[next((n for n, end in enumerate(ends) if factor[0] in end), 2)].append(factor)
@@ -86,7 +86,7 @@ class Products:
         """The loops that carry out ``store``, or None if it is no sum of products."""
         if not store.adds or not is_table(store.index):
             return None
-        separated = [_separate(term, store.index) for term in _terms(store.value)]
+        separated = [_separate(term, store.index) for term in terms_of(store.value)]
         if not all(each and self._wiring.is_steady(each[0].array) for each in separated):
             return None
         return [
@@ -118,19 +118,19 @@ class Products:
 
         first_input, inputs = self._range(table, operation.size)
         first_output, outputs = self._range(store.index, operation.size, store.array.size)
-        weights = _multiply(sides[2] or [(apply("ge", ELEMENT, 0), False)])
+        weights = multiply(sides[2] or [(apply("ge", ELEMENT, 0), False)])
         matrix = self._matrix(
             operation, weights, store.index, table, (first_output, outputs), (first_input, inputs)
         )
         before: list[LoopOrProduct] = []
         after: list[LoopOrProduct] = []
-        (value,) = substitute([_multiply(sides[0])], {table: ELEMENT + first_input})
-        if _is_plain(value) and (offset := offset_of(value.index)) and offset.op == "constant":
+        (value,) = substitute([multiply(sides[0])], {table: ELEMENT + first_input})
+        if is_plain(value) and (offset := offset_of(value.index)) and offset.op == "constant":
             source = Span(value.array, offset.value, inputs)
         else:
             source = scratch(inputs)
             before.append(loop(inputs, Store(source.array, ELEMENT, value)))
-        if _is_plain(store.target) and not sides[1] and store.array != source.array:
+        if is_plain(store.target) and not sides[1] and store.array != source.array:
             sink = Span(store.array, first_output, outputs)
         else:
             sink, index = scratch(outputs), ELEMENT + first_output
@@ -138,7 +138,7 @@ class Products:
             if len(matrix) > 1:  # a factor such as 1/N_incoming is infinite where no synapse ends
                 starts = matrix[1]
                 factors.append((apply("ne", starts.at(ELEMENT), starts.at(ELEMENT + 1)), True))
-            value = _multiply([(sink.array.at(ELEMENT), False), *factors])
+            value = multiply([(sink.array.at(ELEMENT), False), *factors])
             before.append(loop(outputs, Store(sink.array, ELEMENT, ZERO)))
             after.append(loop(outputs, Store(store.array, index, value, adds=True)))
 
@@ -173,5 +173,5 @@ class Products:
         ]
 
 
-def _is_plain(node: Expr) -> bool:
+def is_plain(node: Expr) -> bool:
     return node.op == "load" and node.array.role is Role.STATE and node.dtype is DType.REAL

@@ -1,6 +1,7 @@
 // output += matrix @ input for a tile of trials, which lie `stride` values apart.
 // The matrix is read once for several trials, and each output sums its terms in input order.
 #pragma once
+#include "convolutions.h"
 #include "memory.h"
 
 extern "C" void* aligned_alloc(__SIZE_TYPE__, __SIZE_TYPE__);
