@@ -174,6 +174,7 @@ def _replacements() -> Iterable[tuple[Any, str, Any]]:
             rule = partial(lambda own, *args, **named: linear(own, args, named, False), original)
             yield sys.modules[module], name, _either(original, rule)
     yield type(np.r_), "__getitem__", _either(type(np.r_).__getitem__, _in_a_row)
+    yield np.vectorize, "__call__", _either(np.vectorize.__call__, lambda f, *x: f.pyfunc(*x))
     exprel = brian2.exprel
     yield brian2, "exprel", _either(exprel, lambda x: elementwise("exprel", exprel(x.example), x))
 

@@ -55,7 +55,7 @@ class Reach:
     """Attributes and globals are followed only if some code has their name."""
 
     def __init__(self, root: Any) -> None:
-        self.names: set[str] = {"__call__", "__getitem__", "__setitem__", "__next__"}
+        self.names: set[str] = {"__call__", "__getitem__", "__setitem__", "__next__", "pyfunc"}
         known = -1
         while known < len(self.names):
             known = len(self.names)

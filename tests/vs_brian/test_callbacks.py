@@ -1,6 +1,7 @@
 """Python in a network: callbacks, and functions for NumPy."""
 
 import copy
+import math
 import pickle
 
 import brian2 as b2
@@ -296,6 +297,12 @@ def by_masks(v):
     return result + np.interp(v / mV, [-60, -54, -50], [0, 0.5, 0.1])
 
 
+@b2.check_units(x=1, result=1)
+def each(x):
+    halved = np.vectorize(lambda one: one / 2 if one > 0 else math.expm1(one))(x)
+    return np.array([one if one < 1 else 1 + math.log(one) for one in halved])
+
+
 TABLE = np.random.default_rng(0).random((30, 12))
 
 
@@ -316,7 +323,7 @@ def rate_function(slope):
 
 
 def driven_by(call, **namespace):
-    namespace |= {"opening": opening, "by_masks": by_masks, "looked_up": looked_up}
+    namespace |= {name: globals()[name] for name in ("opening", "by_masks", "each", "looked_up")}
     cells = b2.NeuronGroup(
         12, f"dv/dt = (-48*mV + gain*mV*{call} - v)/(3*ms) : volt\ngain : 1", "rk2",
         threshold="v > -50*mV", reset="v = -60*mV", namespace=namespace, name="cells",
@@ -325,7 +332,9 @@ def driven_by(call, **namespace):
     return b2.Network(cells)
 
 
-@pytest.mark.parametrize("call", ["opening(v)", "by_masks(v)", "looked_up(t, i)"])
+@pytest.mark.parametrize(
+    "call", ["opening(v)", "by_masks(v)", "each(v/mV + 54)", "looked_up(t, i)"]
+)
 def test_functions_for_numpy(call):
     assert_same_gradients(driven_by(call), ["cells.gain"], call={"duration": 4 * ms})
     assert_compares(driven_by(call))

@@ -23,13 +23,19 @@ _CPP_PRELUDE = "#include <algorithm>\n#include <cmath>\n#include <cstdint>\nusin
 
 
 def trace_function(name: str, function: Function, examples: Sequence[np.ndarray]) -> Trace:
-    """Its loads have the arguments' numbers. ``examples`` have their shapes and types."""
+    """Its loads have the arguments' numbers. ``examples`` have their shapes and types.
+
+    One that loops or branches over its elements is traced for a single one.
+    """
     if function.auto_vectorise:
         raise UnsupportedError(
             f"the function '{name}' has a state of its own. Draw with rand() in Brian2's code, and "
             "pass the number as an argument."
         )
     (trace,) = tried_out([partial(_traced, function, examples)])
+    if isinstance(trace, str) and any(each.size > 1 for each in examples):
+        singles = [each[:1] if each.ndim else each for each in examples]
+        (trace,) = tried_out([partial(_traced, function, singles)])
     if isinstance(trace, Trace):
         trace = tried_out([partial(_differs, name, function, examples, trace)])[0] or trace
     if isinstance(trace, str):
@@ -68,17 +74,20 @@ def _traced(function: Function, examples: Sequence[np.ndarray]) -> Trace | str:
 
 def _differs(name: str, function: Function, examples: Sequence[np.ndarray], trace: Trace) -> str:
     """Why the trace cannot stand for the function, if it cannot."""
-    generator, size = np.random.default_rng(0), len(trace.writes[RESULT][0])
+    generator, size = np.random.default_rng(0), max((x.size for x in examples), default=1)
     count, code = max(_VALUES_CHECKED // size, 30), _for_numpy(function)
     cases = [_arguments(each, count, generator) for each in examples]
     real = np.full((count, size), np.nan)
     for case, row in enumerate(real):
         try:
             with kept_inside(), suppress(IndexError, OverflowError, ValueError, ZeroDivisionError):
-                row[:] = code(*(each[case].copy() for each in cases))
+                row[:] = _called(code, [each[case] for each in cases])
         except Exception as error:
             return str(refusal_for(error, Reach(code)))
     given: dict[int, np.ndarray] = {k: each.reshape(count, -1) for k, each in enumerate(cases)}
+    if len(trace.writes[RESULT][0]) < size:
+        given = {k: np.broadcast_to(x, real.shape).reshape(-1, 1) for k, x in given.items()}
+        real = real.reshape(-1, 1)
     others = {"its trace": run_trace(trace, given | {RESULT: np.zeros_like(real)})[RESULT]}
     if prefs.codegen.target != "numpy":  # which alone would run the Python code
         flat = [np.broadcast_to(each, real.shape).ravel() for each in given.values()]
@@ -95,6 +104,14 @@ def _differs(name: str, function: Function, examples: Sequence[np.ndarray], trac
         if not np.isfinite(real).any() or not agree(values, real, scale):
             return str(Refused(f"it differs from {what}.", Reach(code).line_of()))
     return ""
+
+
+def _called(code: Callable[..., Any], arguments: list[np.ndarray]) -> Any:
+    """On whole arrays or, if it takes only numbers as its compiled code does, on each."""
+    try:
+        return code(*(each.copy() for each in arguments))
+    except (TypeError, ValueError):
+        return np.vectorize(code, otypes=[float])(*arguments)
 
 
 def _arguments(example: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

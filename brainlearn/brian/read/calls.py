@@ -112,14 +112,15 @@ class Calls:
         if (key := (id(function), *forms)) not in catalogue.traces:
             catalogue.traces[key] = trace_function(name, function, [np.ones(*x) for x in forms])
         trace, indices = catalogue.traces[key], set[Expr]()
+        result = trace.writes[RESULT][1]
 
         def load(number: Any, index: Expr) -> Expr:
-            indices.add(index if math.prod(forms[number][0]) > 1 else ELEMENT)
+            indices.add(index if min(math.prod(forms[number][0]), len(result)) > 1 else ELEMENT)
             return args[number]
 
         owner = f"{runner.name}_{name}_{[*catalogue.traces].index(key)}"
         lowering = Lowering(trace.graph, owner, load)
-        value = lowering.value(trace.writes[RESULT][1])
+        value = lowering.value(result)
         by_place = any(x.index is ELEMENT and x.array.name.owner == owner for x in loads([value]))
         if lowering.operations or indices - {ELEMENT} or (by_place and not on_all):
             raise UnsupportedError(
