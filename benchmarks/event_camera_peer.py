@@ -25,27 +25,34 @@ import event_camera as example
 
 
 class Network(nn.Module):
-    def __init__(self, hidden):
+    def __init__(self, filters):
         super().__init__()
-        self.feed = nn.Linear(math.prod(example.SENSOR), hidden, bias=False)
-        self.cells = snntorch.Synaptic(math.exp(-1 / 5), math.exp(-1 / 20), reset_mechanism="zero")
-        self.vote = nn.Linear(hidden, 10, bias=False)
-
-    def drive(self, spikes):
-        """One product for all steps, which is faster than one in each."""
-        return self.feed(spikes.to_dense())
+        self.feeds = nn.ModuleList(
+            nn.Conv2d(inputs, outputs, size, stride=2, padding=1, bias=False)
+            for outputs, inputs, size, _ in example.kernels(filters)
+        )
+        self.cells = nn.ModuleList(
+            snntorch.Synaptic(math.exp(-1 / 5), math.exp(-1 / 20), reset_mechanism="zero")
+            for _ in self.feeds
+        )
+        self.vote = nn.Linear(2 * filters * example.SIDES[-1] ** 2, 10, bias=False)
 
     def forward(self, spikes):
-        drive = self.drive(spikes)
-        current = voltage = count = torch.zeros_like(drive[:, 0])
-        for step in drive.unbind(1):
-            fired, current, voltage = self.cells(step, current, voltage)
-            count = count + fired
-        return self.vote(count)
+        x = spikes.to_dense().float().unflatten(2, example.SENSOR[::-1])
+        for feed, cells in zip(self.feeds, self.cells, strict=True):
+            # One convolution for all steps, which is faster than one in each.
+            drive = feed(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+            current = voltage = torch.zeros_like(drive[:, 0])
+            record = []
+            for step in drive.unbind(1):
+                fired, current, voltage = cells(step, current, voltage)
+                record.append(fired)
+            x = torch.stack(record, 1)
+        return self.vote(x.sum(1).flatten(1))
 
 
 def loss(model, spikes, labels):
-    scores = model(spikes)
+    scores = model(example.shifted(spikes) if model.training else spikes)
     entropy = cross_entropy(scores, labels, label_smoothing=0.1)
     return {"loss": entropy, "accuracy": scores.argmax(1) == labels}
 

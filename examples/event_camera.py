@@ -1,4 +1,4 @@
-"""Classify digits from an event camera, and score the trained network in Brian2.
+"""Classify digits from an event camera by two spiking convolutions, and score them in Brian2.
 
     python examples/event_camera.py DATA
 
@@ -16,14 +16,15 @@ from pathlib import Path
 import brian2 as b2
 import numpy as np
 import torch
-from brian2 import Hz, ms
+from brian2 import Hz, ms, pA
 from torch.nn.functional import cross_entropy
 
 import brainlearn as bl
 
 SENSOR = (34, 34, 2)
+SIDES = (16, 8)  # of the two layers' images
 DT, DURATION = 1 * ms, 300 * ms
-BATCH = 32
+BATCH, SHIFT = 16, 1
 
 
 def read_recordings(folder, part):
@@ -58,24 +59,44 @@ def load(folder):
     return train[:kept], train[kept:], test
 
 
-def build(hidden):
+def kernels(filters):
+    """The shape of each layer's. All have a stride of 2 and a padding of 1."""
+    return [(filters, 2, 5, 5), (2 * filters, filters, 3, 3)]
+
+
+def build(filters):
+    """The network, and the weights to train."""
     b2.prefs.codegen.target = "numpy"  # nothing to compile while the network is built
     b2.defaultclock.dt = DT
-    camera = b2.SpikeGeneratorGroup(int(np.prod(SENSOR)), [], [] * ms, name="camera")
-    lif = bl.load_equations("current_lif")
-    cells = lif.group(hidden, name="cells")
+    layer = b2.SpikeGeneratorGroup(int(np.prod(SENSOR)), [], [] * ms, name="camera")
+    net, lif, weights = b2.Network(layer), bl.load_equations("current_lif"), []
+    shape = SENSOR[::-1]
+    for kernel, side in zip(kernels(filters), SIDES, strict=True):
+        cells = lif.group(kernel[0] * side**2, name=f"cells_{side}")
+        zeros = np.zeros(kernel) * pA  # these are left to calibrate
+        feed = bl.conv2d(layer, cells, shape, zeros, stride=2, padding=1, on_pre="I_syn += w")
+        net.add(cells, feed, b2.SpikeMonitor(cells, record=False))
+        weights.append(feed.w)
+        layer, shape = cells, (kernel[0], side, side)
     digits = b2.NeuronGroup(10, "score : 1", name="digits")
-    feed = lif.synapses(camera, cells, name="feed")
-    vote = b2.Synapses(cells, digits, "w : 1", on_pre="score += w", name="vote")
-    feed.connect()
+    vote = b2.Synapses(layer, digits, "w : 1", on_pre="score += w", name="vote")
     vote.connect()
-    vote.w = f"0.3*randn()/{hidden**0.5}"  # those of feed are left to calibrate
-    spikes = b2.SpikeMonitor(cells, record=False, name="spikes")
-    return b2.Network(camera, cells, digits, feed, vote, spikes)
+    vote.w = f"0.3*randn()/{len(layer) ** 0.5}"
+    net.add(digits, vote)
+    return net, [*weights, vote.w]
+
+
+def shifted(spikes):
+    """Each recording moved by a few pixels, round the edges. That makes more of the few."""
+    trial, step, neuron = spikes.coalesce().indices()
+    side, moves = SENSOR[0], torch.randint(-SHIFT, SHIFT + 1, (2, len(spikes)))[:, trial]
+    y, x = (neuron // side + moves[0]) % side, (neuron + moves[1]) % side
+    places = torch.stack([trial, step, (neuron // side**2 * side + y) * side + x])
+    return torch.sparse_coo_tensor(places, torch.ones(len(x)), spikes.shape, check_invariants=False)
 
 
 def loss(model, spikes, labels):
-    scores = model(spikes)["digits"].score
+    scores = model(shifted(spikes) if model.training else spikes)["digits"].score
     entropy = cross_entropy(scores, labels, label_smoothing=0.1)
     return {"loss": entropy, "accuracy": scores.argmax(1) == labels}
 
@@ -85,7 +106,7 @@ def arguments(description):
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument("--hidden", type=int, default=128)
+    parser.add_argument("--hidden", type=int, default=8, help="the filters of the first layer")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     return parser
@@ -100,10 +121,11 @@ def main(argv=None):
     torch.manual_seed(args.seed)
 
     began = time.perf_counter()
-    net = build(args.hidden)
-    model = bl.mirror(net, inputs="camera", train=["feed.w", "vote.w"])
-    model.calibrate(bl.encoders.collate(train[:BATCH])[0], rate=5 * Hz)
-    trainer = bl.Trainer(model, loss, schedule="cosine", seed=args.seed)
+    net, weights = build(args.hidden)
+    model = bl.mirror(net, inputs="camera", train=weights)
+    model.calibrate(bl.encoders.collate(train[:BATCH])[0], rate=2 * Hz)
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
+    trainer = bl.Trainer(model, loss, optimiser, schedule="cosine", seed=args.seed)
     history = trainer.fit(train, validation, epochs=args.epochs, batch_size=BATCH)
     seconds = time.perf_counter() - began
 

@@ -37,7 +37,7 @@ def test_event_camera(tmp_path):
     write_camera(raw, tmp_path, "test", 3)
     for ours, theirs in zip(script["load"](raw)[2], script["load"](tmp_path)[2], strict=True):
         assert torch.equal(ours[0].indices(), theirs[0].indices()) and ours[1] == theirs[1]
-    figures = script["main"]([str(raw), "--epochs", "15", *SMALL])
+    figures = script["main"]([str(raw), "--epochs", "8", *SMALL, "--hidden", "2"])
     assert figures["test_accuracy"] == 1
     assert figures["spikes_compared"] > 0 == figures["spike_mismatches"]
 
