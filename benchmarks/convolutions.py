@@ -187,12 +187,22 @@ def jax_step(c):
         v = BETA * v + drive
         return jnp.where(v > 1, 0, v), fire(v)
 
+    def convolved(x, kernel, layer, shape):
+        """As windows times a matrix. Inside a loop, XLA's own convolution is 40 times slower."""
+        stride, (filters, height, width) = layer.stride, shape
+        spare = (-(side + 2 * layer.padding) % stride for side in x.shape[1:3])
+        edges = [(layer.padding, layer.padding + each) for each in spare]
+        x = jnp.pad(x, [(0, 0), *edges, (0, 0)])
+        x = x.reshape(len(x), x.shape[1] // stride, stride, -1, stride, x.shape[3])
+        taps = [divmod(tap, stride) for tap in range(layer.size)]
+        windows = [x[:, i : i + height, a, j : j + width, b] for i, a in taps for j, b in taps]
+        matrix = kernel.transpose(2, 3, 1, 0).reshape(-1, filters)
+        drive = jnp.concatenate(windows, -1).reshape(-1, len(matrix)) @ matrix
+        return drive.reshape(-1, height, width, filters)
+
     def loss_of(weights, x, label):
-        for layer, kernel in zip(c.layers, weights, strict=False):
-            sides, axes = [(layer.padding,) * 2] * 2, ("NHWC", "OIHW", "NHWC")
-            drive = jax.lax.conv_general_dilated(
-                x, kernel, [layer.stride] * 2, sides, None, None, axes
-            )
+        for layer, kernel, shape in zip(c.layers, weights, c.shapes[1:], strict=False):
+            drive = convolved(x, kernel, layer, shape)
             x = jax.lax.scan(advance, jnp.zeros_like(drive[0]), drive)[1]
         logits = weights[-1] @ x.mean(0).transpose(2, 0, 1).ravel()
         return -jax.nn.log_softmax(logits)[label]
