@@ -3,7 +3,7 @@
     python benchmarks/fitting.py scores     # ten seeds
     python benchmarks/fitting.py peer       # against brian2modelfitting, which must be installed
 
-Every fit starts with nothing compiled, and ours has one thread. Imports are not timed.
+Each process starts with nothing compiled, and ours has one thread. Imports are not timed.
 """
 
 import argparse
@@ -74,13 +74,14 @@ def in_brian(name, values, currents):
     return [trains[k * sweeps : (k + 1) * sweeps] for k in range(sets)]
 
 
-def recordings(name, seed):
-    """Currents with a correlation time of 5 ms, and their spikes: to fit, and to hold out."""
+def recordings(name, seeds):
+    """Currents with a correlation time of 5 ms, and their spikes: held out, and for each seed."""
     (mean, spread), keep = CELLS[name][0], np.exp(-DT / (5 * ms))
-    white = np.random.default_rng(seed).normal(size=(2 * SWEEPS, SAMPLES))
-    currents = mean + spread * lfilter([np.sqrt(1 - keep**2)], [1, -keep], white)
+    white = [np.random.default_rng(seed).normal(size=(SWEEPS, SAMPLES)) for seed in [999, *seeds]]
+    currents = mean + spread * lfilter([np.sqrt(1 - keep**2)], [1, -keep], np.vstack(white))
     (trains,) = in_brian(name, [{}], currents)
-    return (currents[:SWEEPS], trains[:SWEEPS]), (currents[SWEEPS:], trains[SWEEPS:])
+    parts = (slice(k, k + SWEEPS) for k in range(0, len(trains), SWEEPS))
+    return [(currents[part], trains[part]) for part in parts]
 
 
 def scores(name, values, held_out):
@@ -100,11 +101,15 @@ def from_scratch():
         yield folder, lambda: time.perf_counter() - began
 
 
-def ours(name, fitted, seed):
-    fit_spikes, cell = bl.fit_spikes, bl.load_equations(name).group(1, dt=DT)
+def ours(name, fitted, seeds):
+    """The seconds and the values of each fit. Only the first has to compile."""
+    fit_spikes, found = bl.fit_spikes, []
     with from_scratch() as (_, seconds):
-        fit = fit_spikes(cell, *fitted, CELLS[name][1], seed=seed, progress=False)
-        return seconds(), fit.parameters
+        for sweeps, seed in zip(fitted, seeds, strict=True):
+            cell, began = bl.load_equations(name).group(1, dt=DT), seconds()
+            fit = fit_spikes(cell, *sweeps, CELLS[name][1], seed=seed, progress=False)
+            found.append((seconds() - began, fit.parameters))
+    return found
 
 
 def theirs(name, fitted, seed, limit):
@@ -137,21 +142,17 @@ def theirs(name, fitted, seed, limit):
 
 
 def score_table(args):
-    print(
-        "| Cell | Seeds at 0.9 or more | Least | Median | Median s | Most s |",
-        "|---" * 6 + "|",
-        sep="\n",
-    )
+    print("| Cell | Seeds at 0.9 or more | Least | Median | First s | Median s | Most s |")
+    print("|---" * 7 + "|")
     for name in args.cells:
-        rows = []
-        for seed in args.seeds or range(10):
-            fitted, held_out = recordings(name, seed)
-            seconds, values = alone(ours, name, fitted, seed)
-            rows.append((scores(name, [values], held_out)[0], seconds))
-        found, seconds = np.transpose(rows)
+        held_out, *fitted = recordings(name, seeds := args.seeds or range(10))
+        seconds, values = zip(*alone(ours, name, fitted, seeds), strict=True)
+        found = scores(name, values, held_out)
         print(
             f"| {name} | {(found >= GOOD).sum()} of {len(found)} | {found.min():.3f} | "
-            f"{np.median(found):.3f} | {np.median(seconds):.1f} | {seconds.max():.1f} |"
+            f"{np.median(found):.3f} | {seconds[0]:.1f} | {np.median(seconds):.1f} | "
+            f"{max(seconds):.1f} |",
+            flush=True,
         )
 
 
@@ -159,9 +160,9 @@ def peer_table(args):
     print("| Cell | Seed | Score | s | Peer's s to 0.9 | Peer's s to that score | Peer's best |")
     print("|---" * 7 + "|")
     for name in args.cells:
-        for seed in args.seeds or range(3):
-            fitted, held_out = recordings(name, seed)
-            seconds, values = alone(ours, name, fitted, seed)
+        held_out, *every = recordings(name, seeds := args.seeds or [0])
+        for seed, fitted in zip(seeds, every, strict=True):
+            ((seconds, values),) = alone(ours, name, [fitted], [seed])
             times, found = zip(*alone(theirs, name, fitted, seed, args.limit), strict=True)
             own, *others = scores(name, [values, *found], held_out)
             reached = [np.array(times)[np.array(others) >= level] for level in (GOOD, own)]
@@ -181,6 +182,6 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=tables)
     parser.add_argument("--cells", nargs="+", choices=CELLS, default=[*CELLS])
     parser.add_argument("--seeds", nargs="+", type=int)
-    parser.add_argument("--limit", type=float, default=25, help="of the peer's seconds")
+    parser.add_argument("--limit", type=float, default=40, help="of the peer's seconds")
     arguments = parser.parse_args()
     tables[arguments.table](arguments)

@@ -58,7 +58,7 @@ def rates_by_weights(inputs, neurons):
 
 def spike_times(seed):
     """The held-out coincidence factor of an AdEx cell, after a fit of the van Rossum distance."""
-    (currents, trains), held_out = recordings("adex", seed)
+    held_out, (currents, trains) = recordings("adex", [seed])
     bounds, random = CELLS["adex"][1], np.random.default_rng(seed)
     start = {name: low + random.random() * (high - low) for name, (low, high) in bounds.items()}
     current = b2.TimedArray(currents[0], dt=DT)

@@ -16,7 +16,8 @@ from brian2 import Hz, ms, mV
 
 import brainlearn as bl
 
-TRANSIENT, INPUTS = 100 * ms, 125  # the synapses onto each neuron, of which a fifth inhibit
+DT, TRANSIENT = 0.25 * ms, 100 * ms
+INPUTS = 100  # the synapses onto each neuron, of which a fifth inhibit
 BOUNDS = {
     "J": (0.1 * mV, 1.5 * mV),
     "g": (4, 10),
@@ -37,17 +38,18 @@ def brunel(size, random):
         refractory=2 * ms,
         method="euler",
         namespace=names,
+        dt=DT,
     )
     cells.v = random.uniform(0, 20, size) * mV
     effect = "v += J*(1 - (1 + g)*int(i >= excitatory))"
-    links = b2.Synapses(cells, cells, on_pre=effect, delay=2 * ms, namespace=names, name="links")
+    links = b2.Synapses(cells, cells, on_pre=effect, delay=2 * ms, namespace=names, dt=DT)
     split = names["excitatory"]
     sources = np.c_[
         random.integers(0, split, (size, INPUTS * 4 // 5)),
         random.integers(split, size, (size, INPUTS // 5)),
     ]
     links.connect(i=sources.ravel(), j=np.repeat(np.arange(size), INPUTS))
-    return b2.Network(cells, links, b2.SpikeMonitor(cells, name="spikes"))
+    return b2.Network(cells, links, b2.SpikeMonitor(cells, name="spikes")), links
 
 
 def statistics(spikes):
@@ -64,16 +66,16 @@ def statistics(spikes):
 
 def main(args):
     began, wanted = time.perf_counter(), torch.tensor([args.rate, args.cv, args.frequency])
-    net = brunel(args.neurons, np.random.default_rng(args.seed))
+    net, links = brunel(args.neurons, np.random.default_rng(args.seed))
     train = {name: bl.Trainable(bounds, log=True) for name, bounds in BOUNDS.items()}
-    model = bl.mirror(net, train=train | {net["links"].delay: bl.Trainable(DELAYS, log=True)})
+    model = bl.mirror(net, train=train | {links.delay: bl.Trainable(DELAYS, log=True)})
 
     def loss(out):
         found, sharpness = statistics(out["spikes"])
         # Even a flat spectrum has a highest point, so ask for a peak that stands out.
         return (found / wanted).log().norm() + (0.4 - sharpness).relu()
 
-    options = {"generations": args.generations, "candidates": 16, "seed": args.seed}
+    options = {"generations": args.generations, "candidates": 12, "seed": args.seed}
     print(bl.search(model, loss, duration=args.duration * ms, enough=0.03, **options))
     model.to_brian(net)
     check = bl.simulate(net, simulator=args.simulator, duration=args.check * ms, seed=args.seed + 1)
@@ -82,7 +84,6 @@ def main(args):
     for name, ours, target in zip(("rate", "CV", "frequency"), found, wanted, strict=True):
         print(f"{name:10}{ours:8.3g} for {target:.3g} ({ours / target - 1:+.1%})")
     print(f"{time.perf_counter() - began:.0f} s in all")
-    return found / wanted - 1
 
 
 if __name__ == "__main__":
@@ -92,10 +93,10 @@ if __name__ == "__main__":
     parser.add_argument("--rate", type=float, default=30, help="in Hz")
     parser.add_argument("--cv", type=float, default=0.7)
     parser.add_argument("--frequency", type=float, default=60, help="in Hz")
-    parser.add_argument("--neurons", type=int, default=1250)
-    parser.add_argument("--duration", type=float, default=1100, help="of a candidate's run, in ms")
+    parser.add_argument("--neurons", type=int, default=1000)
+    parser.add_argument("--duration", type=float, default=900, help="of a candidate's run, in ms")
     parser.add_argument("--check", type=float, default=2100, help="of Brian2's run, in ms")
     parser.add_argument("--generations", type=int, default=40)
     parser.add_argument("--simulator", default="cpp_standalone")
     parser.add_argument("--seed", type=int, default=0)
-    misses = main(parser.parse_args())
+    main(parser.parse_args())
