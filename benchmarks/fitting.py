@@ -122,7 +122,7 @@ def theirs(name, fitted, seed, limit):
     constants = {k: v for k, v in cell.namespace.items() if k not in bounds}
     equations = b2.Equations([each for key, each in cell.user_equations.items() if key != "I"])
     start = {key: getattr(cell, key)[0] for key in equations.diff_eq_names}
-    b2.Network(cell)  # it is only read, which Brian2 would warn of
+    b2.BrianLogger.suppress_name("unused_brian_object")  # the cell is only read
     rules = cell.event_codes["spike"], cell.events["spike"]
     options = {"refractory": cell._refractory, "method": cell.state_updater.method_choice}
     globals().update(constants)  # it takes no namespace

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from functools import cache
 
 import brian2 as b2
 import numpy as np
@@ -56,9 +57,15 @@ def rates_by_weights(inputs, neurons):
     return task
 
 
+@cache
+def adex_recordings():
+    return recordings("adex", SEEDS)
+
+
 def spike_times(seed):
     """The held-out coincidence factor of an AdEx cell, after a fit of the van Rossum distance."""
-    held_out, (currents, trains) = recordings("adex", [seed])
+    held_out, *fitted = adex_recordings()
+    currents, trains = fitted[seed]
     bounds, random = CELLS["adex"][1], np.random.default_rng(seed)
     start = {name: low + random.random() * (high - low) for name, (low, high) in bounds.items()}
     current = b2.TimedArray(currents[0], dt=DT)
@@ -93,15 +100,15 @@ def methods():
             tries = []
             for rate in LEARNING_RATES:
                 model, loss, tensors, score = task(seed)
-                began = time.perf_counter()
+                began = time.process_time()
                 least = by_adam(model, loss, tensors, steps, rate)
-                tries.append((least, time.perf_counter() - began, score))
+                tries.append((least, time.process_time() - began, score))
             least, seconds, score = min(tries, key=lambda each: each[0])
             row = [score(least), seconds]
             model, loss, tensors, score = task(seed)
-            began = time.perf_counter()
+            began = time.process_time()
             least = bl.search(model, loss, *tensors, generations=generations, progress=False).loss
-            seconds = time.perf_counter() - began
+            seconds = time.process_time() - began
             rows.append([*row, score(least), seconds])
         found, seconds = np.transpose(rows)[::2], np.median(rows, 0)[1::2]
         cells = (
