@@ -86,7 +86,7 @@ def spike_times(seed):
 
 TASKS = {
     "Rates, 4 weights (error)": (rates_by_weights(4, 1), 100, 30),
-    "Rates, 400 weights (error)": (rates_by_weights(40, 10), 200, 60),
+    "Rates, 100 weights (error)": (rates_by_weights(20, 5), 200, 40),
     "AdEx spike times, 5 values (coincidence factor)": (spike_times, 100, 60),
 }
 

@@ -1,5 +1,6 @@
 """``bl.fit_spikes``: fit a cell's parameters to recorded spike times."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,9 +16,9 @@ from brainlearn.fitting.evolution import WIDELY, evolve
 from brainlearn.fitting.problem import Problem, check_counts
 from brainlearn.fitting.result import Fit, conclude
 from brainlearn.fitting.spikes import Spikes, simulated
+from brainlearn.fitting.sweeps import is_one_sweep
 from brainlearn.fitting.targets import Stimulus, read_stimulus
 from brainlearn.host import on_host
-from brainlearn.metrics.sources import is_flat
 from brainlearn.model import SpikeTimes, in_seconds
 from brainlearn.searching import FEWEST_CANDIDATES
 
@@ -29,7 +30,7 @@ class SpikeFit(Fit):
         """The spike times: a list with an array for each sweep, or one array for a flat current."""
         spikes = self._spikes(self._target.stimulus.other(currents, dt))
         trains = [spikes.trains(sweep)[self._copy] * second for sweep in range(spikes.shape[0])]
-        return trains[0] if is_flat(currents) else trains
+        return trains[0] if is_one_sweep(currents) else trains
 
     def score(self, currents: Any, spike_times: Any, dt: Quantity | None = None) -> Quantity:
         """The fitted cell's error on other sweeps. Lower is better."""
@@ -76,8 +77,8 @@ def fit_spikes(
     cell, currents, bounds, dt, input, seed, sync, namespace, backend
         As for `fit_traces`. The cell needs a threshold.
     spike_times
-        An array of times with units for each sweep, from its start. Or from Neo: a list of
-        ``SpikeTrain`` or of segments with one each, or a ``Block``.
+        An array of times with units for each sweep, from its start, in a list or a mapping. Or
+        from Neo: a list of ``SpikeTrain`` or of segments with one each, or a ``Block``.
     precision
         How close a spike should come to a recorded one. Raise it for a cell that is less reliable.
     starts
@@ -109,5 +110,10 @@ def fit_spikes(
             copies, target, points, WIDELY, random, bar, generations=generations, runs=starts
         )
         fit = SpikeFit(copies, target, points)
+        if not len(simulated(copies, points, stimulus)[0].time):
+            warnings.warn(
+                "the fitted cell never fires. Check the bounds, and the units of the currents.",
+                stacklevel=2,
+            )
     conclude(fit, cell, sync)
     return fit

@@ -1,5 +1,6 @@
 """Recorded spike times, and how simulated ones are held against them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +35,8 @@ class Spikes(Target):
 
     def __init__(self, stimulus: Stimulus, spike_times: Any, precision: float) -> None:
         self.stimulus, self.precision = stimulus, precision
-        spikes = spike_times_of(spike_times)
+        by_sweep = [*spike_times.values()] if isinstance(spike_times, Mapping) else spike_times
+        spikes = spike_times_of(by_sweep)
         stimulus.check_count(spikes.shape[0], "spike times")
         if spikes.neurons != 1:
             raise ValueError(f"each sweep needs one train of spike times, not {spikes.neurons}")
@@ -51,7 +53,8 @@ class Spikes(Target):
                 f"0 to {end[k]:g} s. Check the units of the times, and the dt of the currents."
             )
         shifted = replace(spikes, time=time, dense=None)
-        self.recorded = shifted.between(0 * stimulus.durations, stimulus.durations)
+        observed = np.minimum(stimulus.durations, spikes.stop - origins)
+        self.recorded = shifted.between(0 * observed, observed)
 
     def other(self, currents: Any, recorded: Any, dt: Quantity | None) -> "Spikes":
         return Spikes(self.stimulus.other(currents, dt), recorded, self.precision)
@@ -59,11 +62,16 @@ class Spikes(Target):
     def _errors(self, copies: Copies, points: np.ndarray, checked: bool) -> np.ndarray:
         ours, finite = simulated(copies, points, self.stimulus, checked)
         taus = self.precision * _TIME_SCALES
-        squares = squared_distances(ours, repeated(self.recorded, ours.shape), taus).sum(1)
+        squares = squared_distances(*self._beside(ours), taus).sum(1)
         each_spike = squares.prod(0) ** (1 / len(taus)) / max(len(self.recorded.time), 1)
         return np.where(finite, np.sqrt(each_spike), np.inf)
 
     def coincidence_factors(self, ours: SpikeTimes) -> np.ndarray:
         """For each copy, over all sweeps as if they were one."""
-        counts = coincidences(ours, repeated(self.recorded, ours.shape), self.precision)
-        return above_chance(counts.sum(1), 2 * self.precision / self.stimulus.durations.sum())
+        counts = coincidences(*self._beside(ours), self.precision)
+        return above_chance(counts.sum(1), 2 * self.precision / self.recorded.durations.sum())
+
+    def _beside(self, ours: SpikeTimes) -> tuple[SpikeTimes, SpikeTimes]:
+        """Both for as long as the cell was observed, with the recording once for each copy."""
+        theirs = self.recorded
+        return ours.between(theirs.start, theirs.stop), repeated(theirs, ours.shape)

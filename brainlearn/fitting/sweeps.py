@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from brian2 import DimensionMismatchError, Quantity
+from brian2 import DimensionMismatchError, Quantity, TimedArray
 
 from brainlearn.fitting.problem import unit_of
 from brainlearn.metrics.sources import is_flat, is_neo, loaded, with_brian_units
@@ -15,7 +15,7 @@ _ROUNDING = 1e-6  # of a sample
 
 @dataclass(frozen=True)
 class Sweep:
-    """Samples in SI units, ``dt`` seconds apart. Only Neo's signals have a ``start``."""
+    """Samples in SI units, ``dt`` seconds apart. Plain arrays have no ``start``."""
 
     values: np.ndarray
     dt: float
@@ -44,7 +44,7 @@ class Sweep:
 def read_sweeps(
     given: Any, label: str, units: Quantity | None, dt: float
 ) -> tuple[list[Sweep], Quantity]:
-    """The sweeps, and their units. ``units`` may be None, for any. Neo's have their own ``dt``."""
+    """The sweeps, and their units. ``units`` may be None, for any. ``dt`` is for plain arrays."""
     given = given.segments if is_neo(given, "Block") else given
     parts = given if _is_collection(given) and not is_flat(given) else [given]
     sweeps = []
@@ -56,10 +56,16 @@ def read_sweeps(
             raise DimensionMismatchError(f"the {label} have the wrong units", values.dim, units.dim)
         if is_neo(part, "AnalogSignal"):
             times = [float(with_brian_units(x)) for x in (part.sampling_period, part.t_start)]
+        elif isinstance(part, TimedArray):
+            times = [part.dt, 0.0]
         sweeps += [Sweep(np.array(row), *times) for row in np.asarray(values)]
     if not sweeps:
         raise ValueError(f"the {label} hold no sweep")
     return sweeps, units
+
+
+def is_one_sweep(given: Any) -> bool:
+    return is_flat(given.values if isinstance(given, TimedArray) else given)
 
 
 def _is_collection(given: Any) -> bool:
@@ -83,6 +89,8 @@ def _signal_in(segment: Any, label: str, units: Quantity | None) -> Any:
 def _rows_of(given: Any, label: str) -> Quantity:
     if is_neo(given, "IrregularlySampledSignal"):
         raise ValueError(f"the {label} need even samples: use the signal's resample method")
+    if isinstance(given, TimedArray):
+        given = Quantity(given.values.T, dim=given.dim)
     values = with_brian_units(given)
     values = values.T if is_neo(given, "AnalogSignal") else values
     if values.ndim not in (1, 2) or not values.size:

@@ -18,9 +18,9 @@ from brainlearn.fitting.descent import descend
 from brainlearn.fitting.evolution import NEARBY, ROUNDING, WIDELY, evolve
 from brainlearn.fitting.problem import Problem, check_counts
 from brainlearn.fitting.result import Fit, conclude
+from brainlearn.fitting.sweeps import is_one_sweep
 from brainlearn.fitting.traces import Traces, sampled
 from brainlearn.host import on_host
-from brainlearn.metrics.sources import is_flat
 from brainlearn.model import SEARCH_INSTEAD, in_seconds
 from brainlearn.searching import FEWEST_CANDIDATES
 
@@ -39,7 +39,7 @@ class TraceFit(Fit):
         units = self._target.error_units
         if len({*map(len, rows)}) > 1:
             return [row * units for row in rows]
-        return (rows[0] if is_flat(currents) else np.stack(rows)) * units
+        return (rows[0] if is_one_sweep(currents) else np.stack(rows)) * units
 
     def score(self, currents: Any, traces: Any, dt: Quantity | None = None) -> Quantity:
         """The fitted cell's error on other sweeps."""
@@ -78,10 +78,10 @@ def fit_traces(
     cell
         A ``NeuronGroup`` of one neuron. Every sweep starts from the state that it has now.
     currents, traces
-        With units: ``(sweeps, samples)``, ``(samples,)`` or a list of sweeps of any lengths. Or
-        from Neo: an ``AnalogSignal`` whose channels are sweeps, a list of signals or segments, or
-        a ``Block``. The first sample is at time 0, and each current holds until the next sample.
-        Samples of a trace that are NaN do not count.
+        With units: ``(sweeps, samples)``, ``(samples,)``, a ``TimedArray`` or a list of sweeps of
+        any lengths. Or from Neo: an ``AnalogSignal`` whose channels are sweeps, a list of signals
+        or segments, or a ``Block``. The first sample is at time 0, and each current holds until
+        the next sample. Samples of a trace that are NaN do not count.
     bounds
         ``(low, high)``, with units, for each parameter or namespace constant to fit. For an
         integrated variable, the initial value is fitted. The starts are spread over the bounds.

@@ -112,5 +112,5 @@ class Traces(Target):
 
 
 def _timed(sweep: Sweep, partner: Sweep) -> Sweep:
-    """A plain array beside one of Neo's signals has that signal's samples."""
+    """A plain array beside a signal that knows its own times has that signal's samples."""
     return sweep if sweep.start is not None else replace(sweep, dt=partner.dt)

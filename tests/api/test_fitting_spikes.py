@@ -46,6 +46,10 @@ def test_a_fit_to_sweeps_of_two_lengths_predicts_a_third(trains):
     assert 0.9 < fit.coincidence_factor(CURRENTS[2], trains[2]) == pytest.approx(float(factor))
     assert abs(fit.parameters["pause"] - TRUTH["pause"]) < 1 * ms
     assert fit.score(CURRENTS[:2], trains[:2]) == fit.error < 0.1
+    timed = b2.TimedArray(CURRENTS[2], dt=SAMPLE)
+    assert_allclose(fit.predict(timed) / ms, theirs / ms)
+    cut_short = neo.SpikeTrain(theirs[theirs < 700 * ms] / ms, 700, "ms")
+    assert fit.score(timed, {0: theirs}) == 0 == fit.score(timed, cut_short)
     late = trains[2][:-1] + 5 * ms
     distances = [bl.metrics.van_rossum(theirs, late, tau).item() for tau in [5, 20, 100] * ms]
     expected = np.prod(distances) ** (1 / 3) / np.sqrt(len(late))
@@ -87,3 +91,8 @@ def test_a_cell_without_a_threshold_is_refused():
     cell = b2.NeuronGroup(1, "dv/dt = (R*I - v)/tau : volt")
     with pytest.raises(ValueError, match="no threshold"):
         bl.fit_spikes(cell, CURRENTS[0], [5] * ms, {"tau": BOUNDS["tau"]})
+
+
+def test_a_cell_that_cannot_fire_is_warned_of(trains):
+    with pytest.warns(UserWarning, match="never fires"):
+        bl.fit_spikes(adapting({}), CURRENTS[0] / 1000, trains[0], BOUNDS, dt=SAMPLE, generations=2)
