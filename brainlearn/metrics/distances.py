@@ -25,8 +25,8 @@ def van_rossum(
     Each spike leaves a trace that decays with ``tau``, and this is the norm of the difference. One
     spike too many costs 1, as in Elephant. A single target trial or neuron serves for all.
 
-    Gradient: trust it where ``tau`` is as long as the intervals between spikes. Where it is much
-    shorter, the gradient is weak and can have the wrong sign: use ``bl.search``.
+    Gradient: trust its sign where ``tau`` is longer than the intervals between spikes. Where it
+    is much shorter, the sign is often wrong: use ``bl.search``.
     """
     first, second = _paired(spikes, target, window)
     seconds = in_seconds(tau, "tau")

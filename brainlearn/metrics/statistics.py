@@ -16,8 +16,8 @@ def psth(spikes: Any, bin: Quantity, window: Window | None = None) -> Tensor:
 
     Bins run from the start of each trial's window, so windows align trials to their stimuli.
 
-    Gradient: trust it for bins as long as the membrane's time constant. In shorter ones it sees
-    the mean rate, and can have the wrong sign for the timing.
+    Gradient: trust its sign for bins as long as the membrane's time constant. In shorter ones it
+    can be a hundred times too small.
     """
     trains, width = spike_times_of(spikes).within(window), in_seconds(bin, "bin")
     return trains.counts(width, by_trial=False)[0] / (trains.shape[0] * width)
