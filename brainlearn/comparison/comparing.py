@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import Network, Quantity, SpikeGeneratorGroup
+from brian2 import Network, Quantity, SpatialNeuron, SpikeGeneratorGroup
 from torch import Tensor
 
 from brainlearn.brian import (
@@ -18,6 +18,7 @@ from brainlearn.brian import (
     dimensions_of,
     events_of,
     recorded_element,
+    size_of_terms,
     spike_train_of,
     where_numpy_differs,
 )
@@ -77,7 +78,8 @@ def compare(
         means what it did when the network was mirrored.
     tolerance
         How far a value may differ, as a fraction of its variable's largest magnitude. By default
-        1e-6, or 1e-3 if Brian2 holds a changing variable in float32.
+        1e-6. It is 1e-4 with a SpatialNeuron, for which Brian2's own solver loses digits, and 1e-3
+        if Brian2 holds a changing variable in float32.
     """
     if not isinstance(model, Mirror):
         raise TypeError(f"compare takes the result of bl.mirror first, not {type(model).__name__}")
@@ -105,7 +107,8 @@ def compare(
 
     if tolerance is None:
         written = (reading.catalogue.variables[name] for name in reading.catalogue.written)
-        tolerance = 1e-3 if any(each.dtype == np.float32 for each in written) else 1e-6
+        usual = 1e-4 if any(isinstance(obj, SpatialNeuron) for obj in reading.objects) else 1e-6
+        tolerance = 1e-3 if any(each.dtype == np.float32 for each in written) else usual
 
     run = partial(run_mirror, model, tensors, schedule, keys, own_events)
     ours = run(program, torch.float64)
@@ -205,7 +208,8 @@ def _judge(
         if not same_shape(ours, theirs, own, their):
             misfits.append(f"'{name}' has another shape in the model")
             continue
-        initial = catalogue.values.get(their.name)
+        terms = size_of_terms(catalogue.objects[member.name], variable)
+        initial = catalogue.values.get(their.name) if terms is None else terms
         errors[name], first = compare_variable(
             ours, theirs, (own, their), label, tolerance, initial
         )

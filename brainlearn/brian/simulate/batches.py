@@ -90,6 +90,8 @@ def _run_trials(target: str, setup: Setup, folder: Path) -> Sequence[Path]:
         net.restore()
         for feed in setup.feeds:
             feed.write(feed.current(), trial)
+        for cable in setup.cables:
+            cable.before_run()
         seed(int(batch.keys[trial, 0]) % 2**32)  # for functions with noise of their own
         if has_callbacks:
             seed_callbacks(net.sorted_objects, int(batch.keys[trial, 0]))

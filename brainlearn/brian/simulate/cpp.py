@@ -16,7 +16,12 @@ from brian2.core.variables import DynamicArrayVariable, Variable
 
 from brainlearn.brian.simulate.files import CPP_SUPPORT, write_arrays
 from brainlearn.brian.simulate.setup import Setup
-from brainlearn.brian.simulate.standalone import make, move_to_device, waiting_synapses
+from brainlearn.brian.simulate.standalone import (
+    make,
+    move_to_device,
+    refreshing_macro,
+    waiting_synapses,
+)
 
 # A child starts from the loaded network, so nothing can carry over from one trial to the next.
 _BEFORE_TRIAL = """
@@ -27,6 +32,7 @@ for (long _trial = atol(argv[3]); ; _trial--) {{
     int32_t _seed;
     brainlearn_files::read_array(_inputs, &_seed);
     {read}
+    BRAINLEARN_REFRESH_CABLES
     const pid_t _child = fork();
     brainlearn_files::check(_child >= 0, "starting a trial");
     if (!_child) {{
@@ -109,7 +115,7 @@ def _generate(setup: Setup, folder: Path) -> None:
     device.insert_code("after_network_run", _AFTER_TRIAL.format(write=write))
     setup.run()
     device.build(str(folder), compile=False, run=False)
-    (folder / "brainlearn_files.h").write_text(CPP_SUPPORT)
+    (folder / "brainlearn_files.h").write_text(CPP_SUPPORT + refreshing_macro(setup.cables))
 
 
 def _read(file: str, target: Any, start: int = 0) -> str:

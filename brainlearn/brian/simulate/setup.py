@@ -99,6 +99,12 @@ class Setup:
     feeds: list[Feed]
     outputs: dict[str, Any]
 
+    @property
+    def cables(self) -> list[Any]:
+        """The code that works out its coefficients before a run, and so before a trial's input."""
+        runners = (code.runner for code in self.codes)
+        return [each.codeobj for each in runners if each.template == "spatialstateupdate"]
+
     def run(self) -> None:
         self.net.run(self.batch.duration * second, namespace=self.namespace)
 

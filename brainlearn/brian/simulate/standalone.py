@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -74,3 +75,9 @@ def make(simulator: str, folder: Path, *attempts: list[str]) -> None:
         if built.returncode == 0:
             return
     raise RuntimeError(f"{simulator} could not compile the network:\n{built.stderr[:3000]}")
+
+
+def refreshing_macro(cables: Iterable[Any]) -> str:
+    """Code objects get their names in ``run``, by when a trial's own lines must have been given."""
+    calls = "".join(f" _before_run_{cable.name}();" for cable in cables)
+    return f"\n#define BRAINLEARN_REFRESH_CABLES{calls}\n"

@@ -24,7 +24,7 @@ from brainlearn.brian.simulate.cuda import workarounds
 from brainlearn.brian.simulate.cuda.tools import load_brian2cuda
 from brainlearn.brian.simulate.files import CPP_SUPPORT, write_arrays
 from brainlearn.brian.simulate.setup import Setup
-from brainlearn.brian.simulate.standalone import make, move_to_device
+from brainlearn.brian.simulate.standalone import make, move_to_device, refreshing_macro
 
 # brian2cuda keeps each array twice: `name` on the host and `devname` on the GPU.
 _CUDA_SUPPORT = """
@@ -73,6 +73,7 @@ const std::vector<std::function<void()>> _restorers = {{{restorers}}};
 for (long _trial = atol(argv[1]); _trial--;) {{
 for (const auto& _restore : _restorers) _restore();
 {read}
+BRAINLEARN_REFRESH_CABLES
 {net}.t = {start!r};
 """
 _AFTER_TRIAL = """
@@ -126,7 +127,8 @@ def _build(setup: Setup, folder: Path) -> None:
     device.insert_code("before_network_run", before)
     device.insert_code("after_network_run", _AFTER_TRIAL.format(write=write))
     setup.run()
-    (folder / "brainlearn_files.h").write_text(CPP_SUPPORT + _CUDA_SUPPORT)
+    support = CPP_SUPPORT + _CUDA_SUPPORT + refreshing_macro(setup.cables)
+    (folder / "brainlearn_files.h").write_text(support)
     device.build(str(folder), compile=False, run=False)
     workarounds.patch_sources(net, folder)
     make("cuda_standalone", folder, ["-j"])

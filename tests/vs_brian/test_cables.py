@@ -1,0 +1,173 @@
+"""SpatialNeuron: values against Brian2, and gradients against the interpreter and differences."""
+
+import os
+
+import brian2 as b2
+import numpy as np
+import pytest
+import torch
+from brian2 import Hz, cm, ms, mV, nA, nS, ohm, um
+from cables import DENSITY, active_cell, branched, circuit, passive_cell, synapses_onto
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from networks import generator, watched
+from oracles import assert_close, assert_matches_brian, assert_same_gradients
+
+import brainlearn as bl
+
+SWC = """\
+# A soma of three points, a dendrite that forks, and an axon.
+1 1 0 0 0 8 -1
+2 1 0 8 0 8 1
+3 1 0 -8 0 8 1
+4 3 20 0 0 1.5 1
+5 3 60 5 0 1.2 4
+6 3 90 40 0 0.6 5
+7 3 100 -20 5 0.7 5
+8 3 150 -25 9 0.4 7
+9 2 -30 0 0 0.5 1
+"""
+
+
+def test_a_circuit_of_cells_matches_brian(backend):
+    assert assert_matches_brian(circuit()[0], 8 * ms, backend) > 1
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-8), (torch.float32, 2e-3)])
+def test_kernel_gradients_are_the_interpreters(dtype, tolerance):
+    call = {"duration": 5 * ms, "trials": 2}
+    assert_same_gradients(*circuit(), dtype=dtype, tolerance=tolerance, call=call)
+
+
+@st.composite
+def trees(draw):
+    sections = []
+    for number in range(draw(st.integers(1, 9))):
+        count = draw(st.integers(1, 4))
+        diameters = np.random.uniform(0.5, 5, count + 1) * um
+        section = b2.Section(diameters, count, np.random.uniform(5, 60, count) * um)
+        if sections:
+            draw(st.sampled_from(sections))[f"child{number}"] = section
+        sections.append(section)
+    return sections[0]
+
+
+@settings(
+    max_examples=int(os.environ.get("BRAINLEARN_RANDOM_NETWORKS", 3)),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(trees())
+def test_random_tree(tree):
+    cell = passive_cell(tree, Ri=np.random.uniform(50, 300) * ohm * cm)
+    cell.drive = "rand()*area*0.2*amp/meter**2"
+    net = watched(cell, b2.StateMonitor(cell, ["v", "Ic"], True))
+    assert_same_gradients(net, [cell.g_leak, cell.Cm, cell.drive], call={"duration": 2 * ms})
+    assert assert_matches_brian(net, 4 * ms, "cpp") > 0
+
+
+def stimulated(morphology=None):
+    cell = active_cell(morphology, dt=0.05 * ms)
+    cell.drive[0] = 0.2 * nA
+    trace = b2.StateMonitor(cell, "v", [0, len(cell) - 1])
+    return watched(cell, trace), cell, trace
+
+
+def test_gradients_through_a_spike_are_the_central_differences_in_both_precisions():
+    net, cell, trace = stimulated(branched(b2.Soma(18 * um)))
+    train = [cell.g_na, cell.g_k, cell.Cm, cell.Ri]
+    single, double = (
+        bl.mirror(net, None, train, {}, each) for each in (torch.float32, torch.float64)
+    )
+
+    def loss(model):
+        voltage = model(duration=6 * ms)[trace].v
+        assert voltage.max() > 0
+        return (voltage + 0.05).square().mean()
+
+    found = [torch.autograd.grad(loss(each), [*each.parameters()]) for each in (single, double)]
+    for parameter, rounded, slope in zip(double.parameters(), *found, strict=True):
+        direction, ends = torch.randn_like(parameter), []
+        for step in 1e-6, -2e-6, 1e-6:
+            parameter.data += step * direction
+            ends.append(loss(double).detach())
+        assert_close(slope @ direction, (ends[0] - ends[1]) / 2e-6, 1e-6)
+        assert_close(rounded, slope, 1e-2)
+
+
+def test_a_reconstruction_syncs_and_compares(tmp_path):
+    (tmp_path / "cell.swc").write_text(SWC)
+    (net, cell, _), (copy, twin, _) = (
+        stimulated(b2.Morphology.from_file(str(tmp_path / "cell.swc"))) for _ in range(2)
+    )
+    model = bl.mirror(net, None, [cell.g_na, cell.Cm, cell.Ri], {}, backend="torch")
+    for parameter in model.parameters():
+        parameter.data += 0.1
+    model.to_brian(copy)
+    assert twin.Ri[:] == model.value(cell.Ri) != cell.Ri[:]
+    report = bl.compare(model, copy, simulators="numpy", duration=4 * ms)
+    assert report.matches and report.spikes_compared, report
+
+
+def test_another_tree_of_the_same_size_is_not_synced():
+    line = b2.Cylinder(diameter=1 * um, length=99 * um, n=branched().total_compartments)
+    (net, cell, _), (other, *_) = stimulated(), stimulated(line)
+    with pytest.raises(ValueError, match="branches"):
+        bl.mirror(net, train=cell.g_na, namespace={}, backend="torch").to_brian(other)
+
+
+def test_each_trial_can_have_its_own_resistivity():
+    cell = passive_cell()
+    cell.drive[5] = 0.02 * nA
+    net, values = watched(cell), torch.tensor([[0.7], [2.5]], dtype=torch.float64)
+    model = bl.mirror(net, cell.Ri, namespace={}, backend="torch")
+    report = bl.compare(model, net, values, simulators=["numpy", "cpp_standalone"], duration=3 * ms)
+    assert report.matches, report
+
+
+def test_a_cell_at_rest_compares_and_a_lone_soma_is_mirrored():
+    resting, lone = passive_cell(branched(b2.Soma(20 * um))), passive_cell(b2.Soma(20 * um))
+    resting.v, lone.drive = -65 * mV, 0.1 * nA
+    net = watched(resting, lone, b2.StateMonitor(resting, ["Ic", "Im"], True))
+    model = bl.mirror(net, namespace={}, backend="torch")
+    report = bl.compare(model, net, simulators="numpy", duration=3 * ms)
+    assert report.matches and report.spikes_compared, report
+
+
+def test_many_synapses_are_calibrated_and_then_trained_to_a_rate():
+    source, cell = generator(500, 10 * Hz, 2000), passive_cell(refractory=2 * ms)
+    synapses, spikes = synapses_onto(cell.trunk, source, 5000, 0 * nS), b2.SpikeMonitor(cell)
+    net, call = b2.Network(source, cell, synapses, spikes), {"duration": 200 * ms}
+    model = bl.mirror(net, train=synapses.w, namespace={})
+    model.calibrate(rate={cell: 100 * Hz}, **call)
+    assert 18 <= model(**call)[spikes].count.sum() <= 22
+    optimiser = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(60):
+        optimiser.zero_grad()
+        (model(**call)[spikes].count.sum() - 8).square().backward()
+        optimiser.step()
+    assert abs(model(**call)[spikes].count.sum() - 8) <= 1
+    assert (model.value(synapses.w) >= 0 * nS).all()
+
+
+def test_what_brian_would_not_follow_is_refused():
+    cell = passive_cell()
+    with pytest.raises(bl.UnsupportedError, match="morphology"):
+        bl.mirror(b2.Network(cell), train=cell.r_length_1)
+    cell.run_regularly("Cm *= 1.01")
+    with pytest.raises(bl.UnsupportedError, match="'Cm' changes"):
+        bl.mirror(b2.Network(cell))
+
+
+def test_a_slow_passive_membrane_does_not_drift_in_single_precision():
+    cell = passive_cell(dt=0.01 * ms, threshold="v > 1*volt")
+    cell.g_leak, cell.drive[3] = 0.01 * DENSITY, 0.001 * nA
+    net = b2.Network(cell)
+    single, double = (
+        bl.mirror(net, namespace={}, dtype=dtype)(duration=300 * ms)[cell].v + 0.065
+        for dtype in (torch.float32, torch.float64)
+    )
+    assert_close(single, double, 1e-4)
