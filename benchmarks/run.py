@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-PARTS = ("training", "accuracy", "cortex", "forward", "limits", "features")
+PARTS = ("training", "accuracy", "cortex", "cables", "forward", "limits", "features")
 
 
 def processor():
