@@ -174,8 +174,21 @@ class Body:
     def write_stores(self, add: str = "add") -> None:
         """``add`` is the function with which a scalar loop adds."""
         # All values come before all stores.
-        statements = [self._store(store, add) for store in self._loop.stores]
-        self.opening[Level.ELEMENT] += statements
+        statements = {store: self._store(store, add) for store in self._loop.stores}
+        texts = [statements[store] for store in self._loop.stores]
+        fired = dict.fromkeys(map(_as_condition, self._events_found()))
+        for event in fired:
+            if rare := [each for each in self._loop.stores if _changes_only_on(each) is event]:
+                # Most vectors hold no spike, and then spare these their trip to memory.
+                texts = [text for text in texts if text not in map(statements.get, rare)]
+                test = f"if (bits_of({self.value(event, DType.BOOL)}))"
+                texts[:0] = braced(test, [statements[store] for store in rare])
+        self.opening[Level.ELEMENT] += texts
+
+    def _events_found(self) -> list[Expr]:
+        stores = self._loop.stores if self._loop.starts is None else ()
+        found = (each.value for each in stores if each.array.dtype is DType.EVENT)
+        return [*filter(self._is_vector, found)]
 
     def pointer(self, array: Array) -> str:
         if array not in self._pointers and array.role is not Role.LOG:  # which each row finds
@@ -287,6 +300,21 @@ class Body:
             f"add({pointer}, {index}, to<{C_TYPES[array.dtype]}>({name}.total()));"
         )
         return f"{name}.add(first_lanes({value}, lanes));"
+
+
+def _as_condition(event: Expr) -> Expr:
+    return _as_condition(event.args[0]) if event.op == "convert" else event
+
+
+def _changes_only_on(store: Store) -> Expr | None:
+    """The condition without which a store leaves a number as it is."""
+    value = store.value
+    if store.adds or is_flags(store.array) or offset_of(store.index) is None:
+        return None
+    if value.op in ("where", "gate") and value.args[2] is store.target:
+        return _as_condition(value.args[0])
+    counts = value.op == "add" and value.args[0] is store.target
+    return _as_condition(value.args[1]) if counts else None
 
 
 def _pointer_level(array: Array) -> Level:

@@ -17,6 +17,8 @@ def gather_coefficients(roots: list[Expr]) -> list[Expr]:
     """
 
     def regroup(node: Expr) -> Expr:
+        if node.op == "ge":
+            return _without_counting_steps(node)
         if node.op == "exp" and node.dtype is DType.WIDE and not node.fixed:
             if any(map(is_rounded, walk([node]))):
                 return node  # it has been widened on purpose
@@ -32,6 +34,25 @@ def gather_coefficients(roots: list[Expr]) -> list[Expr]:
         return _sum(node) if node.op in ("add", "sub") else node
 
     return transform(roots, regroup)
+
+
+def _without_counting_steps(node: Expr) -> Expr:
+    """Refractoriness, timestep(t - last, dt) >= steps, as one comparison for each neuron.
+
+    Brian2 adds a thousandth of a step before it truncates, which keeps rounding far from a tie.
+    """
+    count, steps = node.args
+    if count.op != "trunc" or count.args[0].op != "div" or not steps.fixed:
+        return node
+    span, dt = count.args[0].args
+    if dt.op != "load" or dt.array.name.variable != "dt" or span.op != "add":
+        return node
+    elapsed, margin = span.args
+    if elapsed.op != "sub" or elapsed.dtype is not DType.WIDE or not margin.fixed:
+        return node
+    whole = apply("ceil", steps)
+    least = apply("where", apply("gt", whole, 0), whole, whole - 1) * dt  # it truncates towards 0
+    return apply("ge", elapsed.args[0] + (margin - least), elapsed.args[1])
 
 
 def _split(node: Expr) -> tuple[Expr, Expr]:
