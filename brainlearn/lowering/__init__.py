@@ -1,5 +1,6 @@
 """The passes from a Program to the loops of its kernels. ``pipeline`` lists them in order."""
 
+from brainlearn.lowering.interleaving import scattered
 from brainlearn.lowering.loops import (
     ConvolutionProduct,
     Loop,
@@ -15,6 +16,7 @@ from brainlearn.lowering.stages import ROW_OF_TICK, ProductOfAllTicks
 
 __all__ = [
     "ConvolutionProduct",
+    "scattered",
     "Kernel",
     "Loop",
     "LoopOrProduct",

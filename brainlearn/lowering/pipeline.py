@@ -28,6 +28,7 @@ from brainlearn.lowering.densifying import densify
 from brainlearn.lowering.float32 import Bounds, for_float32
 from brainlearn.lowering.fusing import fuse
 from brainlearn.lowering.hoist import hoist_coefficients, multiply_out_powers
+from brainlearn.lowering.interleaving import interleave
 from brainlearn.lowering.logs import with_logs
 from brainlearn.lowering.loops import Layout
 from brainlearn.lowering.plan import Kernel, Plan, boundary, is_resident, verify_plan
@@ -104,6 +105,8 @@ class Planner:
         forward = Kernel(loops[0], loops[1], loops[2], False, resident)
         kept_back = tuple(each for each in undone if is_resident(each.of or each))
         backward = Kernel(loops[3], loops[4], loops[5], True, kept_back)
+        if self._for_cpu:
+            forward, backward = interleave(forward), interleave(backward)
         plan = Plan(forward, backward if varied else None, varied)
         verify_plan(plan, self._verifier)
         return with_logs(plan, self._wiring) if self._for_cpu else plan

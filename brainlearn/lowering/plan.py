@@ -23,6 +23,7 @@ class Kernel:
     """One direction of a run: loops to ``begin`` it, for each ``tick``, and to ``end`` it.
 
     Its state starts with the ``resident`` arrays, which the caller reads and writes in place.
+    Each group of ``interleaved`` arrays is laid out element by element.
     """
 
     begin: tuple[LoopOrProduct, ...]
@@ -30,6 +31,7 @@ class Kernel:
     end: tuple[LoopOrProduct, ...]
     backward: bool = False
     resident: tuple[Array, ...] = ()
+    interleaved: tuple[tuple[Array, ...], ...] = ()
 
     @property
     def arrays(self) -> list[Array]:

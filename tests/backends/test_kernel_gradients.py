@@ -7,6 +7,7 @@ from networks import NETWORKS, connect, generator, lif, watched
 from oracles import assert_close, assert_same_gradients, gradients
 
 import brainlearn as bl
+from brainlearn.lowering import interleaving
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -32,3 +33,13 @@ def test_single_precision_follows_double_precision_with_many_scaled_weights():
     )
     for ours, expected in zip(single, double, strict=True):
         assert_close(ours, expected, 1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-8), (torch.float32, 2e-3)])
+def test_synapses_that_lie_side_by_side_give_the_same(dtype, tolerance, monkeypatch):
+    grouped, merge = [], interleaving._in_one_pass
+    monkeypatch.setattr(interleaving, "BEYOND_CACHE", 0)
+    monkeypatch.setattr(interleaving, "_in_one_pass", lambda *a: grouped.append(a) or merge(*a))
+    call = {"duration": 12 * ms, "trials": 3}
+    assert_same_gradients(*NETWORKS["stdp"](), dtype=dtype, tolerance=tolerance, call=call)
+    assert grouped

@@ -11,7 +11,6 @@ from brainlearn.backends.kernels import (
     Names,
     braced,
     comment_on,
-    is_flags,
     storage_type,
 )
 from brainlearn.ir import (
@@ -35,11 +34,11 @@ from brainlearn.lowering import (
     LoopOrProduct,
     Product,
     Span,
-    is_distinct,
+    scattered,
 )
 
 _EACH_TRIAL = "for (int trial = at.first_trial; trial < at.end_trial; ++trial)"
-_SHORTEST_VECTOR_LIST, _BEYOND_CACHE = 12, 2**17
+_SHORTEST_VECTOR_LIST = 12
 _MOST_PLAIN_NODES = 12  # in a loop that does little but move values
 
 
@@ -112,7 +111,7 @@ def _loop(loop: Loop, names: Names, split: Split) -> list[str]:
 
     first, end = share("column", loop.columns, split is Split.COLUMNS)
     rows = share("row", loop.rows, split is Split.ROWS)
-    if copy := _copy(loop, body, first, end):
+    if names.strides.keys().isdisjoint(loop.arrays) and (copy := _copy(loop, body, first, end)):
         inner = braced(_EACH_TRIAL, level(Level.TRIAL, [copy]))
         return _guarded(body, loop, level(Level.TICK, inner))
     if split is Split.TARGETS:
@@ -130,7 +129,7 @@ def _loop(loop: Loop, names: Names, split: Split) -> list[str]:
         _open_log(loop, body, names, f"{end} - {first}")
     _skip_idle_rows(loop, body)
     if vectorised and loop.starts is not None:
-        _fetch_scattered(loop, body, first, end)
+        _fetch_scattered(loop, body, names, first, end)
     body.write_stores("add_to_own" if split is Split.TARGETS else "add")
 
     lines, step = level(Level.ELEMENT, []), "element += LANES" if vectorised else "++element"
@@ -191,15 +190,12 @@ def _open_log(loop: Loop, body: Body, names: Names, count: str) -> None:
     body.closing[Level.TRIAL] += ["at.log_used(trial) = entries.used;"] * (not names.backward)
 
 
-def _fetch_scattered(loop: Loop, body: Body, first: str, end: str) -> None:
+def _fetch_scattered(loop: Loop, body: Body, names: Names, first: str, end: str) -> None:
     """Ask for all of a row's synapses at once, if they lie all over a large array."""
-    places = loads(part for store in loop.stores for part in (store.target, store.value))
-    fetches = [
-        f"fetch_soon({body.pointer(each.array)} + {body.pointer(each.index.array)}[k]);"
-        for each in places
-        if each.index.op == "load" and each.index.index is ELEMENT and is_distinct(each.index)
-        if (each.array.size or 0) >= _BEYOND_CACHE and not is_flags(each.array)
-    ]
+    fetches = []
+    for place in scattered(loop):
+        index = f"{body.pointer(place.index.array)}[k] * {names.strides.get(place.array, 1)}"
+        fetches.append(f"fetch_soon({body.pointer(place.array)} + {index});")
     if fetches:
         body.opening[Level.ROW] += braced(f"for (int k = {first}; k < {end}; ++k)", fetches)
 

@@ -5,6 +5,7 @@ The headers overload every function for scalars and for vectors, so one text ser
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from brainlearn.ir import (
@@ -83,8 +84,13 @@ class Names:
         self.argument_count = len(self._arguments)
         state = [array for array in kernel.arrays if array.role is Role.STATE]
         resident = [array for array in kernel.resident if array in state]
-        others = sorted((array for array in state if array not in resident), key=is_flags)
-        self.state_struct, self.state_bytes, places = self._struct("State", resident, others)
+        self.strides: dict[Array, int] = {}
+        self._cells: dict[Array, str] = {}
+        apart = {*resident, *(array for group in kernel.interleaved for array in group)}
+        others = sorted((array for array in state if array not in apart), key=is_flags)
+        self.state_struct, self.state_bytes, places = self._struct(
+            "State", resident, others, kernel.interleaved
+        )
         self.resident = {array: places[array] for array in resident}
         tape = sorted(plan.tape, key=is_flags)
         self.tape_struct, self.tape_bytes, _ = self._struct("Tape", [], tape)
@@ -111,7 +117,11 @@ class Names:
         return count * {DType.INT: 4, DType.WIDE: 8}.get(array.dtype, self._real_bytes)
 
     def _struct(
-        self, name: str, first: list[Array], others: list[Array]
+        self,
+        name: str,
+        first: list[Array],
+        others: list[Array],
+        groups: Iterable[Sequence[Array]] = (),
     ) -> tuple[str, int, dict[Array, slice]]:
         """Numbers are padded to whole vectors, and a vector may be read from any of them."""
         lines, total, places = [], 0, {}
@@ -122,6 +132,15 @@ class Names:
             lines.append(f"    {storage_type(array)} {self(array)}[{items}];")
             places[array] = slice(total, total + self.bytes_of(array, len(array)))
             total += self.bytes_of(array, count)
+        for number, group in enumerate(groups):
+            sizes = {each: self.bytes_of(each, 1) for each in group}
+            widest_first = sorted(group, key=sizes.__getitem__, reverse=True)
+            fields = " ".join(f"{storage_type(each)} {self(each)};" for each in widest_first)
+            lines.append(f"    struct alignas(8) {{ {fields} }} cells{number}[{len(group[0])}];")
+            width = -(-sum(sizes.values()) // 8) * 8
+            self.strides |= {each: width // size for each, size in sizes.items()}
+            self._cells |= dict.fromkeys(group, f"cells{number}")
+            total += width * len(group[0])
         slack = (-total % _CACHE_LINE) or _CACHE_LINE * (not total)
         lines += [f"    char slack[{slack}];"] if slack else []
         text = "\n".join([f"struct alignas({_CACHE_LINE}) {name} {{", *lines, "};"])
@@ -129,6 +148,8 @@ class Names:
 
     def pointer(self, array: Array) -> str:
         """An expression for the array's first value, given ``at``, and ``trial`` if it needs it."""
+        if array in self._cells:
+            return f"&at.state(trial).{self._cells[array]}->{self(array)}"
         if array.role in (Role.STATE, Role.TAPE):
             return f"at.{array.role.value}(trial).{self(array)}"
         call = f"at.{array.role.value}<{storage_type(array)}>({self._arguments[array]}"
@@ -202,7 +223,13 @@ class Body:
 
     def _run_of(self, node: Expr) -> Expr | None:
         """The offset of a load that is a run of neighbouring values."""
-        return offset_of(node.index) if node.op == "load" and self._is_vector(node) else None
+        lies_in_a_row = node.op == "load" and node.array not in self._names.strides
+        return offset_of(node.index) if lies_in_a_row and self._is_vector(node) else None
+
+    def _spaced(self, array: Array, index: str, vector: bool) -> str:
+        if (stride := self._names.strides.get(array)) is None:
+            return index
+        return f"{index} * {f'splat({stride})' if vector else stride}"
 
     def value(self, root: Expr, dtype: DType, as_vector: bool = False) -> str:
         for node in walk([root], stop=lambda node: node in self._texts or bool(self._run_of(node))):
@@ -263,6 +290,7 @@ class Body:
             padded = self._starts_a_vector(node.array, offset)
             return f"load({pointer}, {self._from(offset)}, {'LANES' if padded else 'lanes'})"
         index = self._converted(node.index, DType.INT, False)
+        index = self._spaced(node.array, index, self._is_vector(node))
         return (
             f"gather({pointer}, {index}, lanes)"
             if self._is_vector(node)
@@ -274,17 +302,18 @@ class Body:
         verb = add if store.adds else "store"
         if not self._vectorised:
             value = self.value(store.value, array.dtype)
-            return f"{verb}({pointer}, {self.value(store.index, DType.INT)}, {value});"
-        if offset := offset_of(store.index):
+            index = self._spaced(array, self.value(store.index, DType.INT), False)
+            return f"{verb}({pointer}, {index}, {value});"
+        if offset := self._run_of(store.target):
             self._fetch_ahead(array)
             whole = self._starts_a_vector(array, offset) and not is_flags(array)
             whole = whole and self._loop.columns == array.size
             value = self.value(store.value, array.dtype, as_vector=True)
             lanes = "LANES" if whole else "lanes"
             return f"{verb}({pointer}, {self._from(offset)}, {value}, {lanes});"
-        if self._is_vector(store.index) or self._names.in_order:
+        if self._is_vector(store.index) or self._names.in_order or array in self._names.strides:
             value = self.value(store.value, array.dtype, as_vector=True)
-            index = self.value(store.index, DType.INT, as_vector=True)
+            index = self._spaced(array, self.value(store.index, DType.INT, as_vector=True), True)
             return f"scatter_{verb}({pointer}, {index}, {value}, lanes);"
         # All elements add to one place, so their sum waits in a vector until that place changes.
         narrow = array.role is Role.TOTAL and store.value.dtype is not DType.WIDE
