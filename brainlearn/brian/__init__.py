@@ -2,9 +2,12 @@
 
 from brainlearn.brian.cells import (
     check_single_cell,
+    compartment_of,
     copies_of,
+    copy_with_dendrites,
     is_integrated,
     names_used_by,
+    part_of,
     stored_names,
 )
 from brainlearn.brian.convolutions import Convolutions, Kernel, connect, conv2d
@@ -53,6 +56,9 @@ from brainlearn.brian.sync import (
 )
 
 __all__ = [
+    "compartment_of",
+    "copy_with_dendrites",
+    "part_of",
     "size_of_terms",
     "Batch",
     "Choices",

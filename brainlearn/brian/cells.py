@@ -1,9 +1,11 @@
 """Copy a single neuron into a group whose members can differ in some of its values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
-from brian2 import Equations, NeuronGroup, get_dimensions
+import numpy as np
+from brian2 import Equations, NeuronGroup, SpatialNeuron, Subgroup, get_dimensions
 from brian2.equations.equations import DIFFERENTIAL_EQUATION, PARAMETER, SingleEquation
 from brian2.utils.stringtools import get_identifiers
 
@@ -15,9 +17,13 @@ def check_single_cell(cell: Any) -> None:
     """Refuse a group that does more than its equations, events and resets say."""
     if not isinstance(cell, NeuronGroup):
         raise TypeError(f"expected a NeuronGroup of one neuron, not {type(cell).__name__}")
-    if len(cell) != 1:
+    if len(cell) != 1 and not isinstance(cell, SpatialNeuron):
         raise ValueError(f"expected a NeuronGroup of one neuron, and '{cell.name}' has {len(cell)}")
-    own = [cell.state_updater, cell.subexpression_updater]
+    own = [
+        cell.state_updater,
+        cell.subexpression_updater,
+        vars(cell).get("diffusion_state_updater"),
+    ]
     own += [*cell.thresholder.values(), *cell.resetter.values()]
     extras = [obj.name for obj in cell.contained_objects if not any(obj is each for each in own)]
     extras += [name for name, each in cell.user_equations.items() if "linked" in each.flags]
@@ -29,6 +35,8 @@ def check_single_cell(cell: Any) -> None:
 
 
 def is_integrated(cell: NeuronGroup, name: str) -> bool:
+    if name == "v" and isinstance(cell, SpatialNeuron):
+        return True
     return name in cell.equations and cell.equations[name].type == DIFFERENTIAL_EQUATION
 
 
@@ -39,6 +47,7 @@ def stored_names(cell: NeuronGroup) -> set[str]:
 def names_used_by(cell: NeuronGroup) -> set[str]:
     """The identifiers in the cell's equations, conditions and resets."""
     texts = [*cell.events.values(), *cell.event_codes.values(), cell._refractory]
+    texts.append(getattr(cell.subexpression_updater, "abstract_code", None))
     found = (get_identifiers(text) for text in texts if isinstance(text, str))
     return set(cell.user_equations.identifiers).union(cell.user_equations.names, *found)
 
@@ -64,7 +73,6 @@ def copies_of(
     values that they map to. ``namespace`` adds to the cell's own. A threshold that changes no
     value is kept only ``with_spikes``.
     """
-    mark_as_used([cell])
     equations = dict(cell.user_equations.items())
 
     def declare(values: Mapping[str, Any], flags: Iterable[str]) -> None:
@@ -75,10 +83,36 @@ def copies_of(
 
     declare({k: v for k, v in constants.items() if not is_integrated(cell, k)}, ["constant"])
     declare(inputs, [])
+    return _like(cell, partial(NeuronGroup, count), equations, namespace, with_spikes)
+
+
+def copy_with_dendrites(
+    cell: SpatialNeuron, inputs: Mapping[str, Any], namespace: Mapping[str, Any]
+) -> SpatialNeuron:
+    """As `copies_of`, but one, whose trials can differ instead."""
+    bare = SpatialNeuron(cell.morphology, "Im = 0*amp/meter**2 : amp/meter**2")
+    mark_as_used([bare])
+    added = bare.user_equations.names - {"Im"}  # by Brian2, which would add them again
+    equations = {name: each for name, each in cell.user_equations.items() if name not in added}
+    for name, value in inputs.items():
+        equations[name] = SingleEquation(PARAMETER, name, get_dimensions(value))
+    copy = _like(cell, partial(SpatialNeuron, cell.morphology), equations, namespace, False)
+    if (held := cell.subexpression_updater) is not None:  # which the equations no longer show
+        copy.run_regularly(held.abstract_code, when=held.when, order=held.order)
+    return copy
+
+
+def _like(
+    cell: NeuronGroup,
+    make: Callable[..., Any],
+    equations: Mapping[str, SingleEquation],
+    namespace: Mapping[str, Any],
+    with_spikes: bool,
+) -> Any:
+    mark_as_used([cell])
     own = {k: v for k, v in (cell.namespace or {}).items() if k not in equations}
     events = cell.events if with_spikes or _events_matter(cell) else {}
-    group = NeuronGroup(
-        count,
+    group = make(
         Equations(list(equations.values())),
         method=cell.state_updater.method_choice,
         method_options=cell.state_updater.method_options,
@@ -101,5 +135,31 @@ def copies_of(
     for name in stored_names(cell) & stored_names(group):
         group.variables[name].set_value(cell.variables[name].get_value())
     if "lastspike" in group.variables:
-        group.lastspike_ = cell.lastspike_[0] - float(cell.clock.t_[:])
+        group.lastspike_ = cell.lastspike_[:] - float(cell.clock.t_[:])
     return group
+
+
+def part_of(cell: NeuronGroup, name: str) -> tuple[slice, str]:
+    """For a name such as ``axon.g_na``, the compartments of that sub-tree, and the variable."""
+    *path, variable = name.split(".")
+    part = cell
+    for step in path:
+        part = getattr(part, step, None) if isinstance(cell, SpatialNeuron) else None
+        if not isinstance(part, Subgroup):
+            raise ValueError(f"'{cell.name}' has no sub-tree '{'.'.join(path)}'")
+    if path and (variable not in stored_names(cell) or cell.variables[variable].scalar):
+        raise ValueError(f"'{variable}' is no variable with a value in each compartment")
+    return slice(part.start, part.stop) if path else slice(None), variable
+
+
+def compartment_of(cell: SpatialNeuron, site: Any) -> int:
+    """``site`` is a number, or one compartment of the cell or of its morphology."""
+    if isinstance(site, Subgroup):
+        found = [*range(site.start, site.stop)] * (site.source.id == cell.id)
+    else:
+        found = np.ravel(site.indices[:] if hasattr(site, "indices") else site).tolist()
+    if len(found) != 1 or not isinstance(found[0], int) or not 0 <= found[0] < len(cell):
+        raise ValueError(
+            f"a site is one of the {len(cell)} compartments of '{cell.name}', not {site!r}"
+        )
+    return found[0]

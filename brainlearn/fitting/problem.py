@@ -1,14 +1,21 @@
 """Check the cell that a fit is given, and the bounds of what it is to find."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from brian2 import NeuronGroup, Quantity, get_dimensions
+from brian2 import NeuronGroup, Quantity, SpatialNeuron, get_dimensions
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 
-from brainlearn.brian import check_single_cell, is_integrated, names_used_by, stored_names
+from brainlearn.brian import (
+    check_single_cell,
+    compartment_of,
+    is_integrated,
+    names_used_by,
+    part_of,
+    stored_names,
+)
 from brainlearn.model import Trainable
 
 
@@ -48,7 +55,10 @@ def unit_of(values: Any) -> Quantity:
 
 
 class Problem:
-    """A cell and its bounds, all checked. Without an ``output``, its spikes are what is fitted."""
+    """A cell and its bounds, all checked. Without an ``output``, its spikes are what is fitted.
+
+    A cell with dendrites has ``sites``: that of the current, and then those of the recordings.
+    """
 
     def __init__(
         self,
@@ -57,8 +67,13 @@ class Problem:
         input: str,
         output: str | None,
         namespace: Mapping[str, Any],
+        sites: Sequence[Any] = (),
     ) -> None:
         check_single_cell(cell)
+        self.has_dendrites = isinstance(cell, SpatialNeuron)
+        if self.has_dendrites != bool(sites):
+            raise ValueError("fit_traces takes a SpatialNeuron, and only that has sites")
+        self.sites = [compartment_of(cell, site) for site in sites]
         self.cell, self.input, self.output = cell, input, output
         self.namespace = {**namespace, **(cell.namespace or {})}
         self.dt, self._used = float(cell.clock.dt_), names_used_by(cell)
@@ -75,7 +90,9 @@ class Problem:
         self.output_units = unit_of(1 if output is None else cell.variables[output])
         if not isinstance(bounds, Mapping) or not bounds:
             raise ValueError("bounds must map the name of each parameter to fit to (low, high)")
-        self.ranges = {name: self._range(name, pair) for name, pair in bounds.items()}
+        # A sub-tree's value is set after that of all that it is part of.
+        names = sorted(bounds, key=lambda name: -len(range(len(cell))[part_of(cell, name)[0]]))
+        self.ranges = {name: self._range(name, bounds[name]) for name in names}
 
     def _units_of(self, name: str) -> Quantity | None:
         """None for a name that the cell uses and nothing defines."""
@@ -87,8 +104,9 @@ class Problem:
         return None if value is None else unit_of(value)
 
     def _range(self, name: str, pair: Any) -> Range:
-        units, cell = self._units_of(name), self.cell
-        if name == self.input or (name in cell.variables and name not in stored_names(cell)):
+        cell, own = self.cell, part_of(self.cell, name)[1]
+        units = self._units_of(own)
+        if own == self.input or (own in cell.variables and own not in stored_names(cell)):
             raise ValueError(f"'{name}' cannot be fitted: it is the input, or is computed")
         if np.shape(pair) != (2,) or any(bound is None for bound in pair):
             raise ValueError(f"the bounds of '{name}' must be (low, high), not {pair!r}")

@@ -9,7 +9,7 @@ import numpy as np
 from brian2 import NeuronGroup, Quantity
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 
-from brainlearn.brian import hide_entries
+from brainlearn.brian import hide_entries, part_of
 from brainlearn.fitting.copies import Copies
 from brainlearn.fitting.problem import on_bounds
 from brainlearn.fitting.targets import Target
@@ -57,12 +57,15 @@ class Fit(ABC):
 
         A constant hides the entry of its name in the group's namespace, which others may share.
         """
-        variables = {k: v for k, v in self.parameters.items() if k in group.variables}
-        for name, value in variables.items():
+        parts = {name: part_of(group, name) for name in self.parameters}
+        variables = [name for name, (_, own) in parts.items() if own in group.variables]
+        for name in variables:
             message = f"'{name}' has other units in '{group.name}'"
-            fail_for_dimension_mismatch(value, group.variables[name].dim, message)
-        for name, value in variables.items():
-            setattr(group, name, value)
+            dim = group.variables[parts[name][1]].dim
+            fail_for_dimension_mismatch(self.parameters[name], dim, message)
+        for name in variables:
+            part, own = parts[name]
+            getattr(group, own)[part] = self.parameters[name]
         if constants := {k: v for k, v in self.parameters.items() if k not in variables}:
             hide_entries(group, constants)
 

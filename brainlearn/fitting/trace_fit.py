@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import NeuronGroup, Quantity
+from brian2 import NeuronGroup, Quantity, SpatialNeuron
 from scipy.stats.qmc import LatinHypercube
 from tqdm import tqdm
 
 from brainlearn.brian import callers_namespace
 from brainlearn.fitting.copies import Copies
+from brainlearn.fitting.dendrites import DendriticCopies
 from brainlearn.fitting.descent import descend
 from brainlearn.fitting.evolution import NEARBY, ROUNDING, WIDELY, evolve
 from brainlearn.fitting.problem import Problem, check_counts
@@ -26,20 +27,31 @@ from brainlearn.searching import FEWEST_CANDIDATES
 
 
 class TraceFit(Fit):
+    _target: Traces
+
     @on_host()
     @torch.no_grad()
     def predict(self, currents: Any, dt: Quantity | None = None) -> Any:
-        """The traces in the currents' shape, or as a list if sweeps differ in length."""
+        """The traces in the currents' shape, or as a list if sweeps differ in length.
+
+        If several sites were recorded, this maps each to its traces.
+        """
         stimulus, copies = self._target.stimulus.other(currents, dt), self._copies
-        record, _ = copies.run(self._best, stimulus.signal(copies))
-        own = sampled(copies.traces(record)[..., [self._copy]], stimulus.sweeps, copies.tick)
-        rows = [np.full(len(each.values), np.nan) for each in stimulus.given]
-        for row, trace in zip(rows, own, strict=True):
-            row[: len(trace)] = trace[:, 0].numpy()
-        units = self._target.error_units
-        if len({*map(len, rows)}) > 1:
-            return [row * units for row in rows]
-        return (rows[0] if is_one_sweep(currents) else np.stack(rows)) * units
+        sites, units = self._target.sites, self._target.error_units
+        record, _ = copies.run(self._best, stimulus.signal(copies).repeat(len(sites) or 1, 1))
+
+        def shaped(simulated: torch.Tensor) -> Any:
+            rows = [np.full(len(each.values), np.nan) for each in stimulus.given]
+            for row, own in zip(
+                rows, sampled(simulated, stimulus.sweeps, copies.tick), strict=True
+            ):
+                row[: len(own)] = own[:, 0].numpy()
+            if len({*map(len, rows)}) > 1:
+                return [row * units for row in rows]
+            return (rows[0] if is_one_sweep(currents) else np.stack(rows)) * units
+
+        found = map(shaped, copies.traces(record)[..., [self._copy]].chunk(len(sites) or 1))
+        return dict(zip(sites, found, strict=True)) if sites else next(found)
 
     def score(self, currents: Any, traces: Any, dt: Quantity | None = None) -> Quantity:
         """The fitted cell's error on other sweeps."""
@@ -55,6 +67,7 @@ def fit_traces(
     dt: Quantity | None = None,
     input: str = "I",
     output: str = "v",
+    site: Any = None,
     window: Quantity | None = None,
     starts: int = 16,
     steps: int = 200,
@@ -76,20 +89,26 @@ def fit_traces(
     Parameters
     ----------
     cell
-        A ``NeuronGroup`` of one neuron. Every sweep starts from the state that it has now.
+        A ``NeuronGroup`` of one neuron, or a ``SpatialNeuron``. Every sweep starts from the state
+        that it has now.
     currents, traces
         With units: ``(sweeps, samples)``, ``(samples,)``, a ``TimedArray`` or a list of sweeps of
         any lengths. Or from Neo: an ``AnalogSignal`` whose channels are sweeps, a list of signals
         or segments, or a ``Block``. The first sample is at time 0, and each current holds until
-        the next sample. Samples of a trace that are NaN do not count.
+        the next sample. Samples of a trace that are NaN do not count. For a ``SpatialNeuron``,
+        ``traces`` may map compartments to what was recorded in each.
     bounds
         ``(low, high)``, with units, for each parameter or namespace constant to fit. For an
-        integrated variable, the initial value is fitted. The starts are spread over the bounds.
+        integrated variable, the initial value is fitted. The starts are spread over the bounds. A
+        name such as ``axon.g_na`` gives a sub-tree a value of its own.
     dt
         The time between the samples of arrays. By default, that of Neo's signals or else the
         cell's step. A sample that falls between two steps is compared with the line between them.
     input, output
         The names, in the cell's equations, of the current and of the recorded variable.
+    site
+        The compartment of a ``SpatialNeuron`` that takes the current, by default the first. Plain
+        traces are from there too.
     window
         By default the error is the root mean square, sample by sample. Given a time, it compares
         the traces' moments in windows that long, and so forgives the timing of spikes. Use that for
@@ -113,7 +132,10 @@ def fit_traces(
     DivergenceError
         If the integration blows up wherever it was tried. ``cell`` is left as it was.
     """
-    problem = Problem(cell, bounds, input, output, callers_namespace(namespace))
+    site = 0 if site is None and isinstance(cell, SpatialNeuron) else site
+    sites = [site, *(traces if isinstance(traces, Mapping) else [site])]
+    sites *= site is not None or isinstance(traces, Mapping)
+    problem = Problem(cell, bounds, input, output, callers_namespace(namespace), sites)
     span = None if window is None else in_seconds(window, "window")
     units = problem.input_units, problem.output_units
     target = Traces(currents, traces, units, dt, problem.dt, span)
@@ -123,7 +145,8 @@ def fit_traces(
         raise ValueError(f"forcing must be between 0 and 1, not {forcing}")
     random, tick = np.random.default_rng(seed), target.tick(problem.dt)
     points = LatinHypercube(len(problem.ranges), seed=random).random(starts)
-    copies = partial(Copies, problem, target.stimulus.units, backend=backend)
+    kind = DendriticCopies if problem.has_dendrites else Copies
+    copies = partial(kind, problem, target.stimulus.units, backend=backend)
     bar = tqdm(desc="fitting", total=steps + generations, leave=False, disable=not progress or None)
     with on_host(), bar:
         if steps:

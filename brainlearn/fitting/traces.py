@@ -1,6 +1,6 @@
 """Recorded traces, and how simulated ones are held against them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,10 @@ def sampled(simulated: Tensor, sweeps: list[Sweep], tick: float) -> Iterator[Ten
 
 
 class Traces(Target):
-    """``units`` are those of the currents and of the traces. ``window`` is in seconds."""
+    """``units`` are those of the currents and of the traces. ``window`` is in seconds.
+
+    If ``traces`` maps ``sites`` to what was recorded there, each counts as further sweeps.
+    """
 
     def __init__(
         self,
@@ -42,11 +45,15 @@ class Traces(Target):
     ) -> None:
         step = default_dt if dt is None else in_seconds(dt, "dt")
         given, current_units = read_sweeps(currents, "currents", units[0], step)
-        recorded, self.error_units = read_sweeps(traces, "traces", units[1], step)
-        if dt is None and len(given) == len(recorded):
+        self.sites = [*traces] if isinstance(traces, Mapping) else []
+        recorded, self.error_units = [], units[1]
+        for own in traces.values() if self.sites else [traces]:
+            recorded += (sweeps := read_sweeps(own, "traces", units[1], step)[0])
+            Stimulus(given, current_units).check_count(len(sweeps), "traces")
+        given *= len(self.sites) or 1
+        if dt is None:
             given, recorded = [*map(_timed, given, recorded)], [*map(_timed, recorded, given)]
         self.stimulus, self.window = Stimulus(given, current_units), window
-        self.stimulus.check_count(len(recorded), "traces")
         self.traces = [self._under_current(*each) for each in enumerate(recorded)]
         if all(np.isnan(each.values).all() for each in self.traces):
             raise ValueError("the traces are NaN throughout")
@@ -67,6 +74,8 @@ class Traces(Target):
         return replace(trace, values=trace.values[: self.stimulus.sweeps[number].ticks(trace.dt)])
 
     def other(self, currents: Any, recorded: Any, dt: Quantity | None) -> "Traces":
+        if ([*recorded] if isinstance(recorded, Mapping) else []) != self.sites:
+            raise ValueError(f"the traces must be from the sites that were fitted, {self.sites}")
         units = self.stimulus.units, self.error_units
         return Traces(currents, recorded, units, dt, self.stimulus.given[0].dt, self.window)
 
