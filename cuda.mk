@@ -10,7 +10,7 @@ TOOLKIT = $(abspath $(wildcard $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13))
 KERNEL_TESTS := tests/backends/cuda/test_cuda_kernels.py
 STANDALONE_TESTS := tests/backends/cuda/test_standalone.py
 
-.PHONY: test-cuda test-gpu
+.PHONY: test-cuda test-gpu measure-gpu
 
 $(CUDA_VENV)/installed: setup.cfg cuda.mk
 	$(PYTHON) -m venv $(CUDA_VENV)
@@ -34,7 +34,21 @@ $(GPU_VENV)/installed: setup.cfg cuda.mk
 	touch $@
 
 # To use an environment that has all this already: make test-gpu GPU_PYTHON=python
-test-gpu: $(if $(filter $(GPU_VENV)/%,$(GPU_PYTHON)),$(GPU_VENV)/installed)
-	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --numprocesses 8 -rfEs --gpu \
-		$(KERNEL_TESTS) $(STANDALONE_TESTS) tests/backends/cuda/test_gpu.py
-	$(GPU_PYTHON) benchmarks/gpu.py $(BENCH)
+GPU_READY := $(if $(filter $(GPU_VENV)/%,$(GPU_PYTHON)),$(GPU_VENV)/installed)
+GPU_TESTS := OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --numprocesses 8 -rfEs --gpu \
+	$(KERNEL_TESTS) $(STANDALONE_TESTS) tests/backends/cuda/test_gpu.py
+
+test-gpu: $(GPU_READY)
+	$(GPU_TESTS)
+
+# Unattended: each part has a limit in seconds, and runs whatever became of the one before.
+GPU_LOGS ?= runs/gpu
+GPU_LIMITS ?= 330 50 200
+limited = timeout --kill-after=5 $(word $(1),$(GPU_LIMITS)) env $(3) > $(GPU_LOGS)/$(2).log 2>&1; \
+	echo "$(2) ended with status $$?"; tail -n 15 $(GPU_LOGS)/$(2).log
+
+measure-gpu: $(GPU_READY)
+	mkdir -p $(GPU_LOGS)
+	$(call limited,1,tests,$(GPU_TESTS))
+	$(call limited,2,profile,$(GPU_PYTHON) benchmarks/gpu.py --profile --only W1 W2)
+	$(call limited,3,times,$(GPU_PYTHON) benchmarks/gpu.py $(BENCH))

@@ -24,6 +24,20 @@ def peers_of(c):
     }
 
 
+def profile(key):
+    """Where the host's time and the card's go in a warm step."""
+    import torch
+
+    step = training_step("workloads", task(key), device="cuda", backend="cuda")
+    for _ in range(3):
+        step()
+    with torch.profiler.profile() as profiled:
+        for _ in range(10):
+            step()
+    for order in "self_device_time_total", "self_cpu_time_total":
+        print(f"{key}, ten steps\n{profiled.key_averages().table(order, row_limit=12)}", flush=True)
+
+
 def main(keys):
     names = ["brainlearn", *peers_of(task(keys[0]))]
     print(f"| ms for a training step | {' | '.join(names)} | ratio | first loss, ours and JAX's |")
@@ -43,4 +57,9 @@ def main(keys):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TASKS, default=[*TASKS])
-    main(parser.parse_args().only)
+    parser.add_argument("--profile", action="store_true", help="profile our steps instead")
+    args = parser.parse_args()
+    for key in args.only * args.profile:
+        profile(key)
+    if not args.profile:
+        main(args.only)

@@ -1,13 +1,13 @@
 """What every back end takes and gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from brainlearn.ir import Array, Name, Schedule
+from brainlearn.ir import Name, Reader, Schedule
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,17 @@ class Call:
 
     trials: int
     schedule: Schedule
-    constant: Callable[[Array], Tensor]
+    constant: Reader
     start: Mapping[Name, Tensor]
     trains: Mapping[Name, Tensor]
     real: torch.dtype
     device: torch.device
+
+
+def seem_finite(tensors: Sequence[Tensor], real: torch.dtype) -> bool:
+    """A sum is quick, and is finite unless a value is not or the values are huge."""
+    sums = [each.detach().sum() for each in tensors]
+    return not sums or bool(torch.stack(sums).to(real).isfinite().all())
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Outcome:
 
     ``events`` may have, for a record of events, a cheaper function for where it is not zero, and
     ``at_events`` what its monitor recorded there. ``queues`` are the rest of the final state.
+    Every call must end with ``seem_finite``, which on a GPU also raises the faults of its spikes.
     """
 
     final: dict[Name, Tensor]
@@ -41,6 +48,7 @@ class Outcome:
     events: dict[Name, Callable[[], Tensor]] = field(default_factory=dict)
     at_events: dict[Name, Tensor] = field(default_factory=dict)
     queues: dict[Name, Callable[[], Tensor]] = field(default_factory=dict)
+    seem_finite: Callable[[Sequence[Tensor], torch.dtype], bool] = seem_finite
 
 
 class Backend(Protocol):

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from brainlearn.ir.evaluate import Evaluator
-from brainlearn.ir.expr import Array, Expr, loads
+from brainlearn.ir.expr import Array, DType, Expr, loads
 
 Supplier = Callable[[torch.dtype], Tensor]  # an array's value for one call, in a given dtype
+# For a live array's name and dtype, one whose definition gives the same from other live arrays.
+Formulas = Mapping[tuple[str, DType], Array]
 
 
 class Constants:
@@ -36,9 +38,9 @@ class Constants:
             self._origins[array] = names
         return self._origins[array]
 
-    def reader(self, live: Mapping[str, Supplier]) -> Callable[[Array], Tensor]:
+    def reader(self, live: Mapping[str, Supplier], formulas: Formulas | None = None) -> "Reader":
         """Read arrays for one call, in which ``live`` values take the place of stored ones."""
-        return _Reader(self, live)
+        return Reader(self, live, formulas or {})
 
     def evaluate(self, expression: Expr, size: int) -> Tensor:
         """An expression's value, in float64, for the stored values of all its arrays."""
@@ -55,22 +57,32 @@ class Constants:
         return self._evaluators[array](read)[0].to(dtype).expand(-1, len(array))
 
 
-class _Reader:
-    def __init__(self, constants: Constants, live: Mapping[str, Supplier]) -> None:
-        self._constants, self._live = constants, live
-        self._known: dict[Array, Tensor] = {}
+class Reader:
+    """The arrays of one call. ``known`` has the live ones that have been worked out."""
+
+    def __init__(
+        self, constants: Constants, live: Mapping[str, Supplier], formulas: Formulas
+    ) -> None:
+        self._constants, self._live, self.formulas = constants, live, formulas
+        self.known: dict[Array, Tensor] = {}
+
+    def is_live(self, array: Array) -> bool:
+        return not self._constants.origins(array).isdisjoint(self._live.keys())
+
+    def resolved(self, array: Array) -> Array:
+        return self.formulas.get((array.name, array.dtype), array) if self.formulas else array
 
     def __call__(self, array: Array) -> Tensor:
-        constants = self._constants
-        if constants.origins(array).isdisjoint(self._live.keys()):
+        constants, array = self._constants, self.resolved(array)
+        if not self.is_live(array):
             if (kept := constants._kept.get(array)) is None:
                 with torch.inference_mode(False):  # a later call may need it for gradients
                     kept = constants._kept[array] = constants._compute(array, self).contiguous()
             return kept
-        if array not in self._known:
+        if array not in self.known:
             if array.definition is None:
                 value = self._live[array.name](array.dtype.in_torch(constants.real))
             else:
                 value = constants._compute(array, self)
-            self._known[array] = value
-        return self._known[array]
+            self.known[array] = value
+        return self.known[array]

@@ -1,5 +1,6 @@
 """The passes from a Program to the loops of its kernels. ``pipeline`` lists them in order."""
 
+from brainlearn.lowering.coefficients import Coefficients, gradient_given
 from brainlearn.lowering.interleaving import scattered
 from brainlearn.lowering.loops import (
     ConvolutionProduct,
@@ -12,11 +13,12 @@ from brainlearn.lowering.loops import (
 )
 from brainlearn.lowering.pipeline import Planner, for_gpu, prepare
 from brainlearn.lowering.plan import Kernel, Plan, boundary, is_resident
-from brainlearn.lowering.stages import ROW_OF_TICK, ProductOfAllTicks
+from brainlearn.lowering.stages import ROW_OF_TICK, ProductOfAllTicks, WeightGradient
 
 __all__ = [
+    "ROW_OF_TICK",
+    "Coefficients",
     "ConvolutionProduct",
-    "scattered",
     "Kernel",
     "Loop",
     "LoopOrProduct",
@@ -24,12 +26,14 @@ __all__ = [
     "Planner",
     "Product",
     "ProductOfAllTicks",
-    "ROW_OF_TICK",
     "Span",
     "Towards",
+    "WeightGradient",
     "boundary",
     "for_gpu",
+    "gradient_given",
     "is_distinct",
     "is_resident",
     "prepare",
+    "scattered",
 ]

@@ -32,7 +32,12 @@ from brainlearn.lowering.interleaving import interleave
 from brainlearn.lowering.logs import with_logs
 from brainlearn.lowering.loops import Layout
 from brainlearn.lowering.plan import Kernel, Plan, boundary, is_resident, verify_plan
-from brainlearn.lowering.stages import ProductOfAllTicks, split_at_products
+from brainlearn.lowering.stages import (
+    ProductOfAllTicks,
+    WeightGradient,
+    split_at_products,
+    without_weight_gradients,
+)
 from brainlearn.lowering.unused import without_unused
 from brainlearn.lowering.wiring import Wiring
 
@@ -117,9 +122,10 @@ class Planner:
         return operations
 
 
-def for_gpu(kernel: Kernel) -> list[Kernel | ProductOfAllTicks]:
-    """The last pass, which only CUDA takes."""
-    return split_at_products(kernel)
+def for_gpu(kernel: Kernel) -> list[Kernel | ProductOfAllTicks | WeightGradient]:
+    """The last passes, which only CUDA takes."""
+    kernel, weight_gradients = without_weight_gradients(kernel)
+    return [*split_at_products(kernel), *weight_gradients]
 
 
 def _but_for(arrays: tuple[Array, ...], copies: list[Operation]) -> list[Operation]:

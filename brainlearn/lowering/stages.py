@@ -1,18 +1,37 @@
-"""Take large products between layers out of the backward pass's time loop.
+"""Take large products out of the backward pass's time loop.
 
-A block would read the whole matrix at every tick. If nothing leads back from a product's output to
-its input, the loops before it can run all their ticks first. One matrix product then serves every
-trial and tick, and the loops after it follow.
+Between layers, a block would read the whole matrix at every tick. If nothing leads back from a
+product's output to its input, the loops before it can run all their ticks first. One matrix product
+then serves every trial and tick, and the loops after it follow.
+
+The gradient of dense weights leaves the loop too. Each tick keeps its events and what they would
+add, and one product at the end sums those over all trials and ticks.
 """
 
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
-import torch
 from torch import Tensor
 
-from brainlearn.ir import ELEMENT, PANEL, Array, DType, Footprint, Kind, Role, Store, tick_array
+from brainlearn.ir import (
+    ELEMENT,
+    PANEL,
+    ROW,
+    TRUE,
+    Array,
+    DType,
+    Footprint,
+    Kind,
+    Role,
+    Store,
+    Varies,
+    apply,
+    convert,
+    loads,
+    substitute,
+    tick_array,
+)
 from brainlearn.lowering.loops import Loop, LoopOrProduct, Product
 from brainlearn.lowering.plan import Kernel
 
@@ -32,10 +51,74 @@ class ProductOfAllTicks:
     matrix: Array
     output: Array
 
+    @property
+    def kept(self) -> tuple[Array, ...]:
+        return (self.input,)
+
     def run(self, arguments: dict[Array, Tensor]) -> None:
         panels = arguments[self.matrix].view(-1, len(self.input), PANEL)
-        with torch.autocast(panels.device.type, enabled=False):
-            arguments[self.output] = arguments[self.input] @ panels.transpose(0, 1).flatten(1)
+        given = arguments[self.input]
+        product = given.flatten(0, 1) @ panels.transpose(0, 1).flatten(1)
+        arguments[self.output] = product.unflatten(0, given.shape[:2])
+
+
+@dataclass(frozen=True)
+class WeightGradient:
+    """Adds the outer products of ``events`` and ``gradients``, over all trials and ticks."""
+
+    events: Array
+    gradients: Array
+    total: Array
+
+    @property
+    def kept(self) -> tuple[Array, ...]:
+        return self.events, self.gradients
+
+    def run(self, arguments: dict[Array, Tensor]) -> None:
+        events, gradients = (arguments[each].flatten(0, 1) for each in self.kept)
+        arguments[self.total].view(events.shape[1], -1).addmm_(events.T, gradients)
+
+
+def without_weight_gradients(kernel: Kernel) -> tuple[Kernel, list[WeightGradient]]:
+    tick: list[LoopOrProduct] = []
+    products: list[WeightGradient] = []
+    for loop in kernel.tick:
+        if not isinstance(loop, Loop) or loop.event is None:
+            tick.append(loop)
+            continue
+        outer = [store for store in loop.stores if _is_outer_product(store, loop)]
+        for store in outer:
+            sides = (
+                (substitute([loop.event], {ROW: ELEMENT})[0], loop.rows),
+                (store.value, loop.columns),
+            )
+            kept = []
+            for value, size in sides:
+                kept.append(_for_each_tick(store.array, f"{len(products)} {len(kept)}", size))
+                value = apply("where", loop.when, convert(value, DType.REAL), 0)
+                tick.append(Loop(loop.action, TRUE, (Store(kept[-1], ELEMENT, value),), size))
+            products.append(WeightGradient(kept[0], kept[1], store.array))
+        if rest := tuple(store for store in loop.stores if store not in outer):
+            tick.append(replace(loop, stores=rest))
+    return replace(kernel, tick=tuple(tick)), products
+
+
+def _is_outer_product(store: Store, loop: Loop) -> bool:
+    size, array = loop.rows * loop.columns, store.array
+    large = size >= SMALLEST_MATRIX and min(loop.rows, loop.columns) ** 2 >= SMALLEST_MATRIX / 32
+    if (
+        not large
+        or loop.starts
+        or (array.role, array.dtype, array.size) != (Role.TOTAL, DType.REAL, size)
+    ):
+        return False
+    written = loop.footprint.writes.intersection(load.array for load in loads([store.value]))
+    own_cell = store.index is ROW * loop.columns + ELEMENT
+    return own_cell and Varies.ROW not in store.value.varies and not written
+
+
+def _for_each_tick(owner: Array, note: str, size: int) -> Array:
+    return Array(owner.name.for_its(Kind.SCRATCH, note), size, DType.REAL, Role.SERIES, _CLOCK)
 
 
 def split_at_products(kernel: Kernel) -> list[Kernel | ProductOfAllTicks]:
@@ -45,16 +128,8 @@ def split_at_products(kernel: Kernel) -> list[Kernel | ProductOfAllTicks]:
             continue
         if len(loop.matrix) < SMALLEST_MATRIX or (later := _downstream(kernel.tick, place)) is None:
             continue
-        source, sink = (
-            Array(
-                loop.matrix.name.for_its(Kind.SCRATCH, end),
-                span.size,
-                DType.REAL,
-                Role.SERIES,
-                _CLOCK,
-            )
-            for end, span in (("input", loop.input), ("output", loop.output))
-        )
+        source = _for_each_tick(loop.matrix, "input", loop.input.size)
+        sink = _for_each_tick(loop.matrix, "output", loop.output.size)
         given = Store(source, ELEMENT, loop.input.array.at(ELEMENT + loop.input.start))
         taken = Store(loop.output.array, ELEMENT + loop.output.start, sink.at(ELEMENT), adds=True)
         stages: tuple[list[LoopOrProduct], list[LoopOrProduct]] = [], []

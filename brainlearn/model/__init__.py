@@ -13,13 +13,13 @@ from brainlearn.model.times import TOLERANCE, Window, in_seconds, is_within, win
 from brainlearn.model.trainable import TrainedValue, round_to_bits
 
 __all__ = [
+    "SEARCH_INSTEAD",
+    "TOLERANCE",
     "Events",
     "Mirror",
     "Result",
-    "SEARCH_INSTEAD",
     "SpikeTimes",
     "State",
-    "TOLERANCE",
     "Trainable",
     "TrainedValue",
     "Values",

@@ -32,6 +32,10 @@ def _checked(wanted: bool) -> Iterator[None]:
 always_checked, never_checked = partial(_checked, True), partial(_checked, False)
 
 
+def _trains(outcome: Outcome) -> bool:
+    return _CHECKED.get() or any(value.requires_grad for value in outcome.final.values())
+
+
 class FiniteCheck:
     """Watches all real variables and records, but times and what is made infinite on purpose."""
 
@@ -45,6 +49,17 @@ class FiniteCheck:
             for arrays in (program.state, program.records)
         )
 
+    def watched(self, call: Call, outcome: Outcome) -> list[Tensor]:
+        """What must be looked into, unless it all seems finite."""
+        if _CHECKED.get() is False or not (_trains(outcome) or call.real is torch.float32):
+            return []
+        return [*self._values(call, outcome).values()]
+
+    def _values(self, call: Call, outcome: Outcome) -> dict[Name, Tensor]:
+        records = self._records if call.real is torch.float32 else []
+        finals = {name: outcome.final[name] for name in self._variables}
+        return finals | {name: outcome.records[name]() for name in records}
+
     def __call__(
         self,
         call: Call,
@@ -53,9 +68,7 @@ class FiniteCheck:
         in_float64: Callable[[], Outcome],
     ) -> None:
         """``run`` gave the ``outcome`` of ``call``, which ``in_float64`` makes again."""
-        training = _CHECKED.get() or any(value.requires_grad for value in outcome.final.values())
-        if _CHECKED.get() is False or not (training or call.real is torch.float32):
-            return
+        training = _trains(outcome)
         with torch.no_grad():
             if not (broken := self._broken(call, outcome, call.real)):
                 return
@@ -77,12 +90,7 @@ class FiniteCheck:
 
     def _broken(self, call: Call, outcome: Outcome, real: torch.dtype) -> dict[Name, Tensor]:
         """The (trials, elements) at which each value is not finite, if there are any."""
-        values = {name: outcome.final[name].to(real) for name in self._variables}
-        if call.real is torch.float32:
-            values |= {name: outcome.records[name]() for name in self._records}
-        # A sum is quick, and is finite unless a value is not or the values are huge.
-        if not values or torch.stack([each.sum() for each in values.values()]).isfinite().all():
-            return {}
+        values = {name: value.to(real) for name, value in self._values(call, outcome).items()}
         found = {
             name: ~value.isfinite() & call.start[name].isfinite()
             if name in call.start

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -32,16 +32,22 @@ from brainlearn.ir import (
     row_count,
 )
 from brainlearn.lowering import is_resident, prepare
+from brainlearn.model.codings import Coding
 from brainlearn.model.divergence import FiniteCheck
-from brainlearn.model.inputs import fit_spikes, noise_keys, own_spikes
+from brainlearn.model.inputs import check_values, fit_spikes, noise_keys, own_spikes
 from brainlearn.model.results import LazyValues, Result, State
 from brainlearn.model.torch_modes import outside_transforms
 from brainlearn.model.trainable import TrainedValue
 
+_FEW = 4096
+
 
 @dataclass(frozen=True)
 class Arguments:
-    """Those of one call: the trained ``values``, the inputs, the state, and each trial's noise."""
+    """Those of one call: the trained ``values``, the inputs, the state, and each trial's noise.
+
+    ``raws`` has, by position, the parameters that the device turns into values by itself.
+    """
 
     values: Sequence[Supplier]
     tensors: Sequence[Tensor]
@@ -49,6 +55,7 @@ class Arguments:
     schedule: Schedule
     trials: int
     keys: np.ndarray | None
+    raws: Mapping[int, Tensor] = field(default_factory=dict)
 
 
 class Engine:
@@ -70,6 +77,9 @@ class Engine:
         self._carried = [array for array in self.state if array.name.kind is not Kind.COUNT]
         self._check_finite = FiniteCheck(program)
         self._schedule: Schedule | None = None
+        self._own_trains: tuple[Schedule | None, dict[Name, Tensor]] = None, {}
+        self._variables = {array.name for array in program.state if array.dtype is DType.REAL}
+        self._coding = cache(lambda position, log: Coding(trained[position]))
         self._with_tangents: dict[frozenset[Name], Engine] = {}
 
     def _load(self, prepared: Program, changing: frozenset[str]) -> None:
@@ -78,6 +88,11 @@ class Engine:
         self._empty = {array.name for array in queues if not prepared.values[array.name].any()}
         self.constants = Constants(prepared.values, self.dtype, self.device)
         self.backend: Backend = make_backend(self._backend_name, prepared, self.constants, changing)
+
+    @property
+    def checks_late(self) -> bool:
+        """Whether inputs are checked with the results, so that the host waits only once."""
+        return self.backend.name == "cuda"
 
     @cached_property
     def outputs(self) -> tuple[list[Name], list[Name], list[Name]]:
@@ -105,20 +120,44 @@ class Engine:
             raise ValueError("this state comes from another network")
         return {name: value.to(self.constants.device) for name, value in state.values.items()}
 
+    def raws(self) -> dict[int, Tensor]:
+        """On a GPU, torch's calls to decode a parameter would cost more than the arithmetic."""
+        if self.backend.name != "cuda" or self.dtype is not torch.float32:
+            return {}
+        found = {}
+        for position, value in enumerate(self.trained):
+            whole = len(value.origin) == len(self.program.values[value.selection.arrays[0]])
+            if whole and (raw := value.plain_parameter()) is not None and raw.dtype is self.dtype:
+                found[position] = raw
+        return found
+
     def _call(self, arguments: Arguments, more: Mapping[str, Supplier] | None = None) -> Call:
-        program, schedule = self.program, self._reuse(arguments.schedule)
+        schedule, formulas = self._reuse(arguments.schedule), dict[Any, Array]()
         live = {**self._given(arguments, self._stored), **self._numbers(arguments), **(more or {})}
-        constant = self.constants.reader(live)
+        for position, raw in arguments.raws.items():
+            value = self.trained[position]
+            coding, numbers = (
+                self._coding(position, value.log),
+                [value.scale, value.low, value.high],
+            )
+            rows = (partial(_as_rows, each[None]) for each in (raw, value.origin))
+            live |= zip(coding.sources, [*rows, self._number([numbers])], strict=True)
+            formulas |= {k: v for k, v in coding.formulas.items() if k[0] not in arguments.carried}
+        constant = self.constants.reader(live, formulas)
         empty = self._empty - arguments.carried.keys()
         start = {array.name: constant(array) for array in self.state if array.name not in empty}
-        trains = {
-            train.array.name: own_spikes(train, schedule.steps[str(train.array.clock)]).to(
-                self.device
-            )
-            for train in program.spike_trains
-        }
-        trains |= self._input_spikes(arguments)
+        trains = self._generated_spikes(schedule) | self._input_spikes(arguments)
         return Call(arguments.trials, schedule, constant, start, trains, self.dtype, self.device)
+
+    def _generated_spikes(self, schedule: Schedule) -> dict[Name, Tensor]:
+        last, trains = self._own_trains  # read once, since another thread may replace them
+        if last is not schedule:
+            trains = {}
+            for train in self.program.spike_trains:
+                spikes = own_spikes(train, schedule.steps[str(train.array.clock)])
+                trains[train.array.name] = spikes.coalesce().to(self.device)
+            self._own_trains = schedule, trains
+        return trains
 
     def _input_spikes(self, arguments: Arguments) -> dict[Name, Tensor]:
         members, steps = self.program.members, arguments.schedule.steps
@@ -133,11 +172,17 @@ class Engine:
     def run(self, arguments: Arguments, in_float64: Callable[[], "Engine"]) -> tuple[Outcome, Call]:
         def again_in_float64() -> Outcome:
             other = in_float64()
-            return other.backend.run(other._call(arguments))
+            return other.backend.run(other._call(replace(arguments, raws={})))
 
         call = self._call(arguments)
         outcome = self.backend.run(call)
-        self._check_finite(call, outcome, self.backend.run, again_in_float64)
+        watched, inputs = self._check_finite.watched(call, outcome), self.program.inputs
+        pairs = zip(inputs, arguments.tensors, strict=True) if self.checks_late else ()
+        unchecked = [tensor for given, tensor in pairs if given.kind is not InputKind.SPIKES]
+        if not outcome.seem_finite([*watched, *unchecked], self.dtype):
+            check_values(inputs, arguments.tensors)
+            if watched:
+                self._check_finite(call, outcome, self.backend.run, again_in_float64)
         return outcome, call
 
     def tangents(
@@ -173,8 +218,8 @@ class Engine:
                     return outcome.records[array.name]()
                 samples = len(schedule.steps[str(array.clock)])
                 return torch.zeros(trials, samples, 0, dtype=self.dtype, device=self.device)
-            if array.name in outcome.final:
-                return outcome.final[array.name].to(dtype)
+            if array.name in outcome.final:  # which would keep all the others in memory
+                return outcome.final[array.name].to(dtype, copy=True)
             # Copies, since later calls reuse these, and the user may edit them.
             if array.name in given:
                 return given[array.name](dtype).clone()
@@ -202,7 +247,10 @@ class Engine:
                     live[name] = partial(_spliced, rest, source, selection)
 
         for value, supply in zip(self.trained, arguments.values, strict=True):
-            cover(value.selection, cache(partial(_one_row, supply, value.spread)))
+            source: Supplier = cache(partial(_one_row, supply, value.spread))
+            if value.selection.arrays[0] in self._variables:  # even if it is then held in float64
+                source = partial(_by_way_of, self.dtype, source)
+            cover(value.selection, source)
             if value.entries is not None:
                 live[kernel_of(value.selection.arrays[0])] = partial(_one_row, supply, torch.ravel)
         live |= {name: partial(_as_rows, value) for name, value in arguments.carried.items()}
@@ -219,7 +267,10 @@ class Engine:
         return live
 
     def _number(self, value: Any) -> Supplier:
-        return partial(_as_rows, torch.as_tensor(value, device=self.device))
+        value = np.asarray(value)
+        if value.size > _FEW:
+            return partial(_as_rows, torch.as_tensor(value, device=self.device))
+        return partial(_on_device, value.tobytes(), value.dtype, len(value), self.device)
 
     def _numbers(self, arguments: Arguments) -> dict[str, Supplier]:
         """The other arrays that belong to a call: its start, its lengths and its noise."""
@@ -253,6 +304,18 @@ def _bounds(program: Program, trained: Sequence[TrainedValue]) -> dict[str, tupl
 
 def _as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to_dense().reshape(len(tensor), -1).to(dtype)
+
+
+@lru_cache(256)
+def _on_device(
+    content: bytes, given: np.dtype, rows: int, device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    """Most calls have the same few numbers, which then need not be sent again."""
+    return torch.tensor(np.frombuffer(content, given).reshape(rows, -1), device=device).to(dtype)
+
+
+def _by_way_of(rounded: torch.dtype, supply: Supplier, dtype: torch.dtype) -> Tensor:
+    return supply(rounded).to(dtype)
 
 
 def _one_row(supply: Supplier, shaped: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Tensor:

@@ -263,7 +263,9 @@ class Mirror(nn.Module):
     ) -> tuple[Schedule, int, np.ndarray | None, Any]:
         """A call's schedule, its number of trials, the keys of their noise, and its seed."""
         program = self.program
-        check_tensors(program.inputs, tensors, values=not transforms_are_active())
+        on_gpu = self.device.type == "cuda" or self._backend_name == "cuda"
+        late = transforms_are_active() or (on_gpu and self._engine().checks_late)
+        check_tensors(program.inputs, tensors, values=not late)
         if not isinstance(state, State | None):
             raise TypeError(f"state takes an earlier result's .state, not {type(state).__name__}")
         carried = {} if state is None else self._engine().carried(state)

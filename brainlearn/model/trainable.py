@@ -222,14 +222,24 @@ class TrainedValue(nn.Module):
     def _bounded(self, raw: Tensor) -> Tensor:
         """Clamp a tensor of raw values in place."""
         low, high = self._reachable_bounds()
-        if (low, high) != (-math.inf, math.inf):
-            with outside_transforms():
-                ends = torch.tensor([low, high], dtype=torch.float64, device="cpu")
-                low, high = self._to_raw(ends).tolist()
-            raw.clamp_min_(low).clamp_max_(high)  # vmap has no rule for both at once
+        if low > -math.inf:  # vmap has no rule for both at once
+            raw.clamp_min_(self._raw_end(low))
+        if high < math.inf:
+            raw.clamp_max_(self._raw_end(high))
         if self.negative is not None and not self.log:
             raw.masked_fill_((raw < 0) != self.negative, 0)
         return raw
+
+    def _raw_end(self, bound: float) -> float:
+        return math.log(max(bound / self.scale, 1e-300)) if self.log else bound / self.scale
+
+    def plain_parameter(self) -> Tensor | None:
+        """The parameter, within its bounds, if only a scale or a logarithm codes it."""
+        plain = self.mask is None and self.bits is None and self.entries is None
+        if not plain or self._parameter_name != "raw":
+            return None
+        self._project()
+        return self.raw
 
     def _project(self) -> None:
         """Put the parameter back inside its bounds, wherever an optimiser has moved it."""

@@ -31,13 +31,14 @@ def run_transformable(
     engine: Engine, arguments: Arguments, seed: Any, in_float64: Callable[[], Engine]
 ) -> Result:
     # Results are read later, when a parameter may have moved.
-    values = [supply(engine.dtype) for supply in arguments.values]
+    raws = {} if transforms_are_active() else engine.raws()
+    values = [supply(engine.dtype) for k, supply in enumerate(arguments.values) if k not in raws]
     given = *values, *arguments.tensors, *arguments.carried.values()
     if transforms_are_active() or any(unpack_dual(each).tangent is not None for each in given):
         call = _PureCall(engine, arguments, in_float64, seed if arguments.keys is None else None)
         outcome = call.outcome_of(_Call.apply(call, *call.leaves()))
         return engine.result(arguments, outcome, seed)
-    outcome, made = engine.run(arguments, in_float64)
+    outcome, made = engine.run(replace(arguments, raws=raws), in_float64)
     return engine.result(arguments, outcome, seed, made)
 
 

@@ -16,11 +16,11 @@ from brainlearn.tracing.values import (
 )
 
 __all__ = [
+    "TRACE",
     "Graph",
     "Lowering",
     "Reach",
     "Refused",
-    "TRACE",
     "Traced",
     "Untraceable",
     "as_key",

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from brainlearn import host
-from brainlearn.backends.call import not_spikes
+from brainlearn.backends.call import not_spikes, seem_finite
 from brainlearn.backends.cpu.build import (
     compiler_command,
     flags_for_loops,
@@ -22,6 +22,7 @@ from brainlearn.backends.cpu.build import (
 )
 from brainlearn.backends.cpu.source import cpp_source
 from brainlearn.backends.kernels import Job, Launch, Names, flag_words
+from brainlearn.ir import Array, Reader
 from brainlearn.lowering import Kernel
 
 _FIRST_CACHE_BYTES = 32 * 1024
@@ -100,7 +101,8 @@ def _packer(real: str) -> ctypes.CDLL:
 
 
 class Cpu:
-    name = "cpp"
+    name, speed = "cpp", 1
+    seem_finite = staticmethod(seem_finite)
 
     def __init__(self) -> None:
         toolchain(compiler_command())  # raises now if there is no working compiler
@@ -126,6 +128,12 @@ class Cpu:
         tile = min(max(fitting, 1), _LARGEST_TILE, -(-trials // threads))
         sizes = (max(min(each // WORK_PER_MEMBER, spare), 1) for each in work)
         return [Job(0, min(trials, threads) * size, tile, trials, members=size) for size in sizes]
+
+    def checks(self) -> "Cpu":
+        return self
+
+    def fetch(self, read: Reader, arrays: Sequence[Array]) -> None:
+        """Torch's own calls cost little here."""
 
     def pack(self, name: str, spikes: Tensor) -> Tensor:
         flags, faults = self._packed(spikes)

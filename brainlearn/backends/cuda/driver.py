@@ -24,16 +24,28 @@ _OLDEST_ARCHITECTURE = 70
 
 @cache
 def _bindings(name: str) -> Any:
+    major = (torch.version.cuda or "13").partition(".")[0]
+    advice = f"Install it with \"pip install 'cuda-bindings[all]=={major}.*'\"."
     try:
         module = import_module(f"cuda.bindings.{name}")
+        if name == "driver":
+            advice = "It comes with NVIDIA's driver, not from pip: see whether nvidia-smi runs."
         _call(module.nvrtcVersion if name == "nvrtc" else module.cuDriverGetVersion)
     except (ImportError, RuntimeError) as error:
-        major = (torch.version.cuda or "13").partition(".")[0]
         raise CompilerError(
-            f"NVIDIA's {name} bindings do not load ({str(error).strip()}). Install them with "
-            f"\"pip install 'cuda-bindings[all]=={major}.*'\"."
+            f"NVIDIA's {name} library does not load ({str(error).strip()}). {advice}"
         ) from error
     return module
+
+
+def _refuse_newer_compiler() -> None:
+    """A driver runs the code of any NVRTC of its own major version, and of no later one."""
+    compiler = _call(_bindings("nvrtc").nvrtcVersion)[0]
+    if compiler > (driver := _call(_bindings("driver").cuDriverGetVersion) // 1000):
+        raise CompilerError(
+            f"NVRTC is that of CUDA {compiler}, and the driver runs only CUDA {driver}. Update "
+            f"the driver, or run \"pip install 'cuda-bindings[all]=={driver}.*'\"."
+        )
 
 
 def _call(function: Any, *arguments: Any) -> Any:
@@ -81,6 +93,7 @@ class Gpu:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._driver = device, _bindings("driver")
+        _refuse_newer_compiler()
         major, minor = torch.cuda.get_device_capability(device)
         self._architecture = 10 * major + minor
         known = _call(_bindings("nvrtc").nvrtcGetSupportedArchs)
@@ -93,6 +106,7 @@ class Gpu:
         attributes = self._driver.CUdevice_attribute
         shared = attributes.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         self.limits = Limits(MOST_WARPS, _call(self._driver.cuDeviceGetAttribute, shared, handle))
+        self.multiprocessors = torch.cuda.get_device_properties(device).multi_processor_count
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -119,6 +133,10 @@ class Gpu:
                 _call(driver.cuLaunchKernel, function, *shape, stream, parameters.ctypes.data, 0)
 
         return launch
+
+    def is_capturing(self) -> bool:
+        with torch.cuda.device(self._device):
+            return torch.cuda.is_current_stream_capturing()
 
     def free_bytes(self) -> int:
         idle = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)

@@ -1,31 +1,36 @@
 """Run kernels on an NVIDIA GPU, a block of threads for each trial."""
 
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainlearn.backends.call import not_spikes
+from brainlearn.backends.cuda.checks import DeviceChecks
+from brainlearn.backends.cuda.coefficients import Fetcher
 from brainlearn.backends.cuda.driver import Function, Gpu
 from brainlearn.backends.cuda.sharing import WARP
 from brainlearn.backends.cuda.source import KernelCode, cuda_source
-from brainlearn.backends.kernels import Job, Launch, Names, flag_words
+from brainlearn.backends.kernels import Job, Launch, Names, zeros_together
 from brainlearn.host import usable_cores
-from brainlearn.lowering import ROW_OF_TICK, Kernel, Plan, Product, ProductOfAllTicks, for_gpu
+from brainlearn.ir import Array, Reader
+from brainlearn.lowering import (
+    ROW_OF_TICK,
+    Kernel,
+    Plan,
+    Product,
+    ProductOfAllTicks,
+    WeightGradient,
+    for_gpu,
+)
 
-_C_TYPES = {
-    torch.float32: "float",
-    torch.float64: "double",
-    torch.bool: "unsigned char",
-    torch.uint8: "unsigned char",
-}
 _WIDEST_READ = 16
-_MOST_PACKING_BLOCKS = 4096
-_NOT_A_SPIKE, _OUTSIDE = 1, 2
+_BLOCKS_PER_MULTIPROCESSOR = 4
+_MOST_KEPT_BYTES = 2**30  # of what a launch keeps at each tick, for the products that follow it
 
 
 @cache
@@ -39,50 +44,78 @@ def _loaded(gpu: Gpu, source: KernelCode, exact: bool = False) -> Function:
     return gpu.load(source, exact)
 
 
+def _start(gpu: Gpu, source: KernelCode, fields: np.ndarray, threads: int) -> None:
+    """Launch a kernel whose threads stride over the whole grid."""
+    blocks = min(-(-threads // source.threads), _BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors)
+    _loaded(gpu, source, True)(max(blocks, 1), fields)
+
+
 class _Launcher:
-    """Runs a kernel, whose stages are ``functions`` that take the arguments of ``whole``."""
+    """Runs a kernel as ``steps``: products, and functions that take the arguments of ``whole``."""
 
     def __init__(
         self,
         kernel: Kernel,
         whole: Kernel,
-        functions: list[Function],
-        between: list[ProductOfAllTicks],
+        steps: list[Function | ProductOfAllTicks | WeightGradient],
         scratch_bytes: int,
         real: torch.dtype,
     ) -> None:
         self._given, self._taken = kernel.arguments, whole.arguments
         self._matrices = [loop.matrix for loop in whole.tick if isinstance(loop, Product)]
-        self._functions, self._between = functions, between
-        self._scratch_bytes, self._real = scratch_bytes, real
+        self._steps, self._last = steps, max(n for n, step in enumerate(steps) if callable(step))
+        self._kept = [array for step in steps if not callable(step) for array in step.kept]
+        self._scratch_bytes, self._real, self._counting = scratch_bytes, real, torch.zeros(0)
 
     def __call__(self, job: Job, tensors: list[Tensor]) -> None:
-        arguments, device = dict(zip(self._given, tensors, strict=True)), tensors[0].device
+        arguments = dict(zip(self._given, tensors, strict=True))
         for matrix in self._matrices:
             if arguments[matrix].data_ptr() % _WIDEST_READ:
                 arguments[matrix] = arguments[matrix].clone()
-        ticks = job.end_tick - job.first_tick
-        if self._between:
-            rows = torch.arange(-job.first_tick, ticks, dtype=torch.int32, device=device)
-            arguments[ROW_OF_TICK] = rows
-        for product in self._between:
-            shape = job.trials, ticks, len(product.input)
-            arguments[product.input] = torch.empty(shape, dtype=self._real, device=device)
-        scratch = torch.empty(job.trials * self._scratch_bytes, dtype=torch.uint8, device=device)
-        for function, onward in zip(self._functions, [*self._between, None], strict=True):
+        per_tick = job.trials * sum(map(len, self._kept)) * self._real.itemsize
+        most = max(_MOST_KEPT_BYTES // per_tick, 1) if per_tick else sys.maxsize
+        # Only the backward pass keeps anything, so the parts go from the last tick down.
+        ends = range(job.end_tick, job.first_tick, -most) or [job.end_tick]
+        for end in ends:
+            edges = {"begins": job.begins and end == ends[0], "ends": job.ends and end == ends[-1]}
+            first = max(end - most, job.first_tick)
+            self._run(replace(job, first_tick=first, end_tick=end, **edges), dict(arguments))
+
+    def _run(self, job: Job, arguments: dict[Array, Tensor]) -> None:
+        scratch = next(iter(arguments.values()))  # any address will do if none is needed
+        device, ticks = scratch.device, job.end_tick - job.first_tick
+        if self._kept:
+            if len(self._counting) < 2 * job.end_tick + 1:
+                reach = job.end_tick
+                self._counting = torch.arange(-reach, reach + 1, dtype=torch.int32, device=device)
+            rows = self._counting[
+                len(self._counting) // 2 - job.first_tick :
+            ]  # 0 at the first tick
+            forms = {array: ((job.trials, ticks, len(array)), self._real) for array in self._kept}
+            arguments |= zeros_together(forms, device) | {ROW_OF_TICK: rows}
+        if self._scratch_bytes:
+            scratch = torch.empty(
+                job.trials * self._scratch_bytes, dtype=torch.uint8, device=device
+            )
+        for number, step in enumerate(self._steps):
+            if not callable(step):
+                with torch.autocast(device.type, enabled=False):
+                    step.run(arguments)
+                continue
             # Only the last stage ends the run. Each of the others hands its state on.
-            own = replace(job, ends=job.ends and not onward)
+            own = replace(job, ends=job.ends and number == self._last)
             used = [arguments.get(array, scratch) for array in self._taken]
-            function(job.trials, own.with_arguments([*used, scratch]))
-            if onward:
-                onward.run(arguments)
+            step(job.trials, own.with_arguments([*used, scratch]))
 
 
 class Cuda:
-    name = "cuda"
+    name, speed = "cuda", 32
 
     def __init__(self, real: torch.dtype, device: torch.device) -> None:
         self._dtype, self._device, self._gpu = real, device, _gpu(device)
+        self._start = partial(_start, self._gpu)
+        self._fetch = Fetcher(self._start, real, self._gpu.limits.warps)
+        self._alarm = torch.zeros((), dtype=torch.int64, device=device)
 
     def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
         plan = Plan(kernels[0][0], None, frozenset())
@@ -98,47 +131,25 @@ class Cuda:
         names = Names(plan, whole, self._dtype.itemsize)
         sources = [cuda_source(stage, names, self._gpu.limits) for stage in stages]
         functions = pool.map(lambda source: _loaded(self._gpu, source, names.in_order), sources)
-        between = [part for part in parts if isinstance(part, ProductOfAllTicks)]
         scratch_bytes = max(source.scratch_bytes for source in sources)
-        return lambda: _Launcher(kernel, whole, [*functions], between, scratch_bytes, self._dtype)
+
+        def finish() -> Launch:
+            steps = [next(functions) if isinstance(part, Kernel) else part for part in parts]
+            return _Launcher(kernel, whole, steps, scratch_bytes, self._dtype)
+
+        return finish
 
     def divide(
         self, trials: int, state_bytes: int, has_products: bool, work: list[int]
     ) -> list[Job]:
         return [Job(trials=trials) for _ in work]  # all blocks add to one copy of each total
 
-    def pack(self, name: str, spikes: Tensor) -> Tensor:
-        if spikes.is_sparse and spikes.dense_dim():
-            spikes = spikes.to_dense()
-        flags, faults = self._packed(spikes)
-        if faults & _OUTSIDE:
-            raise IndexError(f"the sparse spikes for '{name}' have indices outside their shape")
-        if faults and spikes.is_sparse and not spikes.is_coalesced():
-            flags, faults = self._packed(spikes.coalesce())
-        if faults:
-            raise not_spikes(name)
-        return flags
+    def checks(self) -> DeviceChecks:
+        threads = self._gpu.limits.warps * WARP
+        return DeviceChecks(self._start, threads, self._alarm, self._gpu.is_capturing)
 
-    def _packed(self, spikes: Tensor) -> tuple[Tensor, int]:
-        values = spikes._values().contiguous() if spikes.is_sparse else spikes
-        values = values if values.dtype in _C_TYPES else values.float()
-        (trials, steps, neurons), words = spikes.shape, flag_words(spikes.shape[2])
-        buffer = torch.zeros(trials * steps * words + 1, dtype=torch.int64, device=self._device)
-        flags, faults = buffer[:-1].view(trials, steps, words), buffer[-1]
-        if not values.numel():
-            return flags, 0
-        if spikes.is_sparse:
-            places = spikes._indices().contiguous()
-            threads, tail = len(values), [0, 0, 0, places.data_ptr(), len(values)]
-        else:
-            threads, tail = trials * steps * WARP, [*values.stride(), 0, 0]
-        text = f'typedef {_C_TYPES[values.dtype]} Value;\n#include "pack.h"\n'
-        source = KernelCode(text, self._gpu.limits.warps * WARP)
-        addresses = (tensor.data_ptr() for tensor in (faults, flags, values))
-        fields = np.array([*addresses, trials, steps, neurons, 2 * words, *tail], dtype=np.int64)
-        blocks = min(-(-threads // source.threads), _MOST_PACKING_BLOCKS)
-        _loaded(self._gpu, source)(blocks, fields)
-        return flags, int(faults)
+    def fetch(self, read: Reader, arrays: Sequence[Array]) -> None:
+        self._fetch(read, arrays)
 
     def free_bytes(self) -> int:
         return self._gpu.free_bytes()

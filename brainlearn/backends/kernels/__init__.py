@@ -2,8 +2,8 @@
 
 from brainlearn.backends.kernels.backend import KernelBackend
 from brainlearn.backends.kernels.cache import SHARED_HEADERS, CompilerError, cached
-from brainlearn.backends.kernels.launch import Job, Launch, Target
-from brainlearn.backends.kernels.memory import refuse_if_too_large
+from brainlearn.backends.kernels.launch import Checks, Job, Launch, Target, with_unit_stride
+from brainlearn.backends.kernels.memory import refuse_if_too_large, zeros_together
 from brainlearn.backends.kernels.render import (
     C_TYPES,
     Body,
@@ -17,15 +17,16 @@ from brainlearn.backends.kernels.render import (
 )
 
 __all__ = [
-    "Body",
     "C_TYPES",
+    "SHARED_HEADERS",
+    "Body",
+    "Checks",
     "CompilerError",
     "Job",
     "KernelBackend",
     "Launch",
     "Level",
     "Names",
-    "SHARED_HEADERS",
     "Target",
     "braced",
     "cached",
@@ -34,4 +35,6 @@ __all__ = [
     "is_flags",
     "refuse_if_too_large",
     "storage_type",
+    "with_unit_stride",
+    "zeros_together",
 ]

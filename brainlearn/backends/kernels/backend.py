@@ -1,8 +1,8 @@
 """Run a Program on generated kernels, as one differentiable torch operation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from brainlearn.backends.call import Call, Outcome
 from brainlearn.backends.kernels.compiled import Compiled
-from brainlearn.backends.kernels.launch import Target
+from brainlearn.backends.kernels.launch import Checks, Target
 from brainlearn.backends.kernels.memory import TapePool
 from brainlearn.backends.kernels.records import InPlaceOf, set_bits, spread_out, unpacked
 from brainlearn.backends.kernels.runs import Run
@@ -27,6 +27,7 @@ class KernelBackend:
         self.name, self._target, self._pool = target.name, target, TapePool()
         self._planner = Planner(program, constants, changing, for_cpu=target.name == "cpp")
         self._starts = {boundary(array, "start"): array for array in self._planner.state}
+        self._as_held = {k: replace(array, dtype=k.dtype) for k, array in self._starts.items()}
         self._ends = {boundary(array, "end"): array for array in self._planner.state}
         self._outputs = [*self._ends, *program.records]
         self._at_events = program.records_at_events
@@ -40,7 +41,8 @@ class KernelBackend:
 
     def run(self, call: Call) -> Outcome:
         empty = {start for start, array in self._starts.items() if array.name not in call.start}
-        known = (each for each in self._inputs if each.dtype.differentiable and each not in empty)
+        known = [each for each in self._inputs if each.dtype.differentiable and each not in empty]
+        self._target.fetch(call.constant, [each for each in known if not each.clock])
         given = {array: self._given(array, call) for array in known}
         wanted = [
             a for a, value in given.items() if value.requires_grad and torch.is_grad_enabled()
@@ -50,29 +52,36 @@ class KernelBackend:
             self._compiled[key] = Compiled(self._planner.plan(wanted), self._target, call.real)
         compiled = self._compiled[key]
         run = Run(compiled, call, self._outputs, self._at_events, wanted, self._pool)
+        checks, needed = (
+            self._target.checks(),
+            [a for a in compiled.inputs if a not in self._outputs],
+        )
         with torch.no_grad():
-            arguments = {
-                array: self._argument(array, call)
-                for array in compiled.inputs
-                if array not in self._outputs
-            }
+            self._target.fetch(call.constant, [each for each in needed if not each.clock])
+            arguments = {array: self._argument(array, call, checks) for array in needed}
             for start, array in self._starts.items():
                 if array.dtype is DType.EVENT and is_resident(array) and start in given:
-                    arguments[start] = self._target.pack(array.name, given[start][:, None])[:, 0]
+                    arguments[start] = checks.pack(array.name, given[start][:, None])[:, 0]
         leaves = (given[array].to_dense() for array in wanted)
         results = dict(zip(self._outputs, _Simulate.apply(run, arguments, *leaves), strict=True))
-        return self._outcome(results, arguments, call.real)
+        return self._outcome(results, arguments, call.real, checks)
 
     def _outcome(
-        self, results: dict[Array, Tensor], held: dict[Array, Tensor], real: torch.dtype
+        self,
+        results: dict[Array, Tensor],
+        held: dict[Array, Tensor],
+        real: torch.dtype,
+        checks: Checks,
     ) -> Outcome:
         def lazily(array: Array, make: Callable[..., Tensor], *args: Any) -> Callable[[], Tensor]:
             return partial(InPlaceOf.apply, results[array], partial(make, held[array], *args))
 
-        outcome = Outcome({}, {})
+        outcome = Outcome({}, {}, seem_finite=checks.seem_finite)
         for end, array in self._ends.items():
             if not is_resident(array):
-                outcome.final[array.name] = results[end].to(array.dtype.in_torch(real))
+                outcome.final[array.name] = (
+                    _as_flags(results[end]) if array.dtype is DType.BOOL else results[end]
+                )
             elif end in held:
                 outcome.queues[array.name] = lazily(end, unpacked, len(array), real)
             else:  # nothing has written to it
@@ -91,14 +100,15 @@ class KernelBackend:
 
     def _given(self, array: Array, call: Call) -> Tensor:
         if array in self._starts:
-            return call.start[self._starts[array].name].to(array.dtype.in_torch(call.real))
+            return call.constant(self._as_held[array])
         return call.trains[array.name] if array.role is Role.SERIES else call.constant(array)
 
-    def _argument(self, array: Array, call: Call) -> Tensor:
+    def _argument(self, array: Array, call: Call, checks: Checks) -> Tensor:
         if array.role is Role.SERIES:
-            return self._target.pack(array.name.owner, call.trains[array.name].detach())
+            return checks.pack(array.name.owner, call.trains[array.name].detach())
         if array.role is not Role.TICK:
-            return self._given(array, call).detach()
+            value = self._given(array, call)
+            return value.detach() if value.requires_grad else value
         schedule, tables = self._tick_tables  # read once, since another thread may replace them
         if schedule is not call.schedule:
             tables = {}
@@ -108,6 +118,16 @@ class KernelBackend:
                 table = torch.as_tensor(call.schedule.tables[array.name], device=call.device)
                 tables[array] = table.to(array.dtype.in_torch(call.real))
         return tables[array]
+
+
+@cache
+def _zero(dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.zeros((), dtype=dtype, device=device)
+
+
+def _as_flags(whole_numbers: Tensor) -> Tensor:
+    """Their lowest bytes, with no copy."""
+    return whole_numbers.view(torch.bool)[:, :: whole_numbers.element_size()]
 
 
 @dataclass(frozen=True)
@@ -131,8 +151,7 @@ class _Simulate(torch.autograd.Function):
         results = {}
         for array in run.outputs:
             if run.is_lazy(array):  # this stands in for it in the graph
-                nothing = torch.zeros((), dtype=run.real, device=run.device)
-                results[array] = nothing.expand(run.shape(array))
+                results[array] = _zero(run.real, run.device).expand(run.shape(array)).data
             else:
                 results[array] = arguments[array]
         ctx.mark_non_differentiable(*(results[a] for a in results if a not in run.varied))

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from brainlearn.backends.kernels.render import Names
+from brainlearn.ir import Array, Reader
 from brainlearn.lowering import Kernel
 
 
@@ -53,10 +55,20 @@ class Job:
 Launch = Callable[[Job, list[Tensor]], None]
 
 
+class Checks(Protocol):
+    """Finds what is wrong with a call's spikes and values, at the latest in ``seem_finite``."""
+
+    def pack(self, name: str, spikes: Tensor) -> Tensor:
+        """Dense or sparse spikes as (trials, steps, words) of bits."""
+
+    def seem_finite(self, tensors: Sequence[Tensor], real: torch.dtype) -> bool: ...
+
+
 class Target(Protocol):
-    """A kind of processor."""
+    """A kind of processor. ``speed`` is in cores of a CPU."""
 
     name: str
+    speed: int
 
     def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
         """``teams`` says, for each kernel, whether several threads share each trial."""
@@ -66,7 +78,20 @@ class Target(Protocol):
     ) -> list[Job]:
         """For each kernel, given a tick's ``work``: its workers, tile and team."""
 
-    def pack(self, name: str, spikes: Tensor) -> Tensor:
-        """Dense or sparse spikes as (trials, steps, words) of bits."""
+    def checks(self) -> Checks:
+        """For one call."""
+
+    def fetch(self, read: Reader, arrays: Sequence[Array]) -> None:
+        """Work these arrays out together, if that is quicker than reading them one by one."""
 
     def free_bytes(self) -> int: ...
+
+
+def with_unit_stride(tensor: Tensor) -> Tensor:
+    """Make the last axis contiguous, without writing out the axes that are only broadcast."""
+    if tensor.stride(-1) == 1 or tensor.shape[-1] == 1:
+        return tensor
+    for axis in range(tensor.dim() - 1):
+        if tensor.stride(axis) == 0 and tensor.shape[axis]:
+            tensor = tensor.narrow(axis, 0, 1)
+    return tensor.contiguous()

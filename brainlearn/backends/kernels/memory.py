@@ -3,8 +3,9 @@
 import math
 import mmap
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +17,10 @@ _SEGMENT_BYTES = 16 * 2**20
 # Until a call has shown how many events there are. If there are more, it is made again.
 _FIRST_LOG_BYTES = 64 * 2**20
 _WORTH_CHECKING, _WORTH_MAPPING = 256 * 2**20, 16 * 2**20
+_ALIGNMENT = 64
+
+Key = TypeVar("Key")
+Form = tuple[Sequence[int], torch.dtype]
 
 
 class Segments:
@@ -67,6 +72,25 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     with suppress(AttributeError, OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(pages, dtype=dtype).view(shape)
+
+
+def zeros_together(forms: Mapping[Key, Form], device: torch.device) -> dict[Key, Tensor]:
+    """Several tensors from one allocation, which lasts as long as any of them does."""
+    offsets, size = [], 0
+    for shape, dtype in forms.values():
+        offsets.append(size // dtype.itemsize)
+        size += -(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+    whole = zeros([size + _ALIGNMENT], torch.uint8, device)
+    typed = {dtype: whole.view(dtype) for dtype in {dtype for _, dtype in forms.values()}}
+    # As .data, autograd does not take them for views of each other.
+    return {
+        key: typed[dtype].as_strided(shape, _strides(shape), offset).data
+        for (key, (shape, dtype)), offset in zip(forms.items(), offsets, strict=True)
+    }
+
+
+def _strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def refuse_if_too_large(needs: dict[str, int], free_bytes: Callable[[], int]) -> None:

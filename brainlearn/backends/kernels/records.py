@@ -13,14 +13,16 @@ _SCRATCH_BYTES = 2**24
 
 def set_bits(words: Tensor, neurons: int) -> Tensor:
     """What ``nonzero`` would give for the unpacked record."""
+    # The rest of a row's last word is never written, and would pass for an event in every step.
+    masks = [(1 << n) - 1 if n < 64 else -1 for n in range(neurons, 0, -64)]
+    words = words & words.new_tensor(masks)
     trial, step, word = words.nonzero().T
     packed = words[trial, step, word].view(torch.uint8).view(-1, 8)
     row, byte = packed.nonzero().T
     shifts = torch.arange(8, dtype=torch.uint8, device=words.device)
     found, bit = (packed[row, byte, None] >> shifts & 1).nonzero().T
     row = row[found]
-    places = torch.stack([trial[row], step[row], word[row] * 64 + byte[found] * 8 + bit], 1)
-    return places[places[:, 2] < neurons]  # the rest of a row's last word is never written
+    return torch.stack([trial[row], step[row], word[row] * 64 + byte[found] * 8 + bit], 1)
 
 
 def unpacked(words: Tensor, neurons: int, dtype: torch.dtype) -> Tensor:

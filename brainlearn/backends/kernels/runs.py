@@ -10,14 +10,22 @@ from torch import Tensor
 
 from brainlearn.backends.call import Call
 from brainlearn.backends.kernels.compiled import Compiled
-from brainlearn.backends.kernels.memory import Segments, TapePool, refuse_if_too_large, zeros
+from brainlearn.backends.kernels.launch import with_unit_stride
+from brainlearn.backends.kernels.memory import (
+    Form,
+    Segments,
+    TapePool,
+    refuse_if_too_large,
+    zeros,
+    zeros_together,
+)
 from brainlearn.backends.kernels.records import ValuesAtEvents
 from brainlearn.backends.kernels.render import flag_words, is_flags
 from brainlearn.gradients import gradient_of
 from brainlearn.ir import Array, DType, Role
 from brainlearn.lowering import boundary
 
-# A launch covers about this many instructions, a fraction of a second, so that Ctrl-C gets through.
+# For each core, a launch covers this many instructions, so that Ctrl-C gets through in a second.
 _WORK_PER_LAUNCH = 2 * 10**9
 _LOG_HEADER, _NO_LOG = 64, torch.empty(0, 0, device="cpu")
 
@@ -94,8 +102,13 @@ class Run:
     def _zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         return zeros(shape, dtype, self.device)
 
-    def _states(self, direction: int) -> Tensor:
-        return self._zeros((self._trials, self._compiled.state_bytes[direction]), torch.uint8)
+    def _with_states(
+        self, direction: int, forms: dict[Array, Form]
+    ) -> tuple[Tensor, dict[Array, Tensor]]:
+        """Zeros for the state of a kernel, and for some arrays besides."""
+        own = (self._trials, self._compiled.state_bytes[direction]), torch.uint8
+        found = zeros_together({None: own} | forms, self.device)
+        return found[None], {array: found[array] for array in forms}
 
     def _resident(self, states: Tensor, direction: int, array: Array) -> Tensor | None:
         if (place := self._compiled.resident[direction].get(array)) is None:
@@ -111,12 +124,17 @@ class Run:
     def _attempt(self, arguments: dict[Array, Tensor]) -> list[Tensor] | None:
         """None if there were more events than the log had room for. Their number is now known."""
         compiled, segments, values = self._compiled, self._segments, self._new_values()
+        finals = {}
         for array in (each for each in self.outputs if each not in self._queues):
             shape = self._held_shape(array)
             shape = (shape[0], values.ticks, shape[2]) if array in self._at_events else shape
-            arguments[array] = torch.empty(shape, dtype=self._dtype(array), device=self.device)
-        tensors = [_with_unit_stride(arguments[array]) for array in compiled.arguments[0]]
-        states = self._states(0)
+            if array.clock:
+                arguments[array] = torch.empty(shape, dtype=self._dtype(array), device=self.device)
+            else:
+                finals[array] = shape, self._dtype(array)
+        states, ends = self._with_states(0, finals)
+        arguments |= ends
+        tensors = [with_unit_stride(arguments[array]) for array in compiled.arguments[0]]
         for array in self._queues.values():
             place, start = self._resident(states, 0, array), boundary(array, "start")
             if place is not None and start in arguments:
@@ -145,7 +163,7 @@ class Run:
         arguments |= values.in_order()
         for end, array in self._queues.items():
             if (place := self._resident(states, 0, array)) is not None:
-                arguments[end] = place.clone()
+                arguments[end] = place
         return [kept, log] if self._wanted else []
 
     def _log(self, capacity: int) -> Tensor:
@@ -163,34 +181,32 @@ class Run:
         shapes: list[torch.Size],
     ) -> list[Tensor]:
         """Given the outputs' gradients, find those of the wanted arrays, which have ``shapes``."""
-        compiled, segments, (tape, log), states = (
-            self._compiled,
-            self._segments,
-            kept,
-            self._states(1),
-        )
+        compiled, segments, (tape, log) = self._compiled, self._segments, kept
+        starts = {boundary(array, "start"): array for array in self._queues.values()}
+        forms: dict[Array, Form] = {}
+        for array, gradient in zip(self.outputs, gradients, strict=True):
+            if array in self.varied and array not in self._queues:
+                if gradient is None:
+                    forms[gradient_of(array)] = (1, len(array)), self.real
+                else:
+                    arguments[gradient_of(array)] = gradient.to(self.real)
+        for total, shape in zip(map(gradient_of, self._wanted), shapes, strict=True):
+            copies = self._jobs[1].workers if total.role is Role.TOTAL else self._trials
+            forms[total] = (copies, *shape[1:]), self._dtype(total)
+        states, zeroed = self._with_states(1, forms)
+        arguments |= zeroed
         for array, gradient in zip(self.outputs, gradients, strict=True):
             if (queue := self._queues.get(array)) is not None:
                 for own, value in (queue, arguments.get(array)), (gradient_of(queue), gradient):
                     if value is not None and (place := self._resident(states, 1, own)) is not None:
                         place.copy_(value)
-            elif array in self.varied:
-                given = self._zeros((1, len(array)), self.real) if gradient is None else gradient
-                arguments[gradient_of(array)] = given.to(self.real)
-        starts = {boundary(array, "start"): array for array in self._queues.values()}
         sums = []
-        for array, shape in zip(self._wanted, shapes, strict=True):
-            total = gradient_of(array)
-            place = (
-                self._resident(states, 1, gradient_of(starts[array])) if array in starts else None
-            )
-            copies = self._jobs[1].workers if total.role is Role.TOTAL else self._trials
-            if place is None:
-                place = arguments[total] = self._zeros((copies, *shape[1:]), self._dtype(total))
-            sums.append(place)
-        tensors = [_with_unit_stride(arguments[array]) for array in compiled.arguments[1]]
+        for array in self._wanted:
+            place = self._resident(states, 1, gradient_of(starts.get(array, array)))
+            sums.append(zeroed[gradient_of(array)] if place is None else place)
+        tensors = [with_unit_stride(arguments[array]) for array in compiled.arguments[1]]
         if replays := len(segments) > 1:
-            replay, replayed = self._replay_arguments(arguments), self._states(0)
+            replay, replayed = self._replay_arguments(arguments), self._with_states(0, {})[0]
             log = self._log(self._most_logged)
         for number, segment in reversed(list(enumerate(segments))):
             if replays:
@@ -208,7 +224,7 @@ class Run:
         return [
             self._zeros((self._trials, self._held_shape(array)[-1]), self._dtype(array))
             if array in self.outputs
-            else _with_unit_stride(arguments[array])
+            else with_unit_stride(arguments[array])
             for array in self._compiled.arguments[0]
         ]
 
@@ -226,7 +242,8 @@ class Run:
         values: tuple[ValuesAtEvents, Mapping[Array, Tensor]] | None = None,
     ) -> None:
         """Run a segment. Unless it is ``taped``, every tick writes over one row of the tape."""
-        stride = max(_WORK_PER_LAUNCH // (self._trials * self._compiled.work), 1)
+        budget = _WORK_PER_LAUNCH * self._compiled.target.speed
+        stride = max(budget // (self._trials * self._compiled.work), 1)
         stride = min(stride, values[0].ticks) if values else stride
         firsts = range(*segment, stride) or range(segment[0], segment[0] + 1)
         if len(log) and not direction:
@@ -254,13 +271,3 @@ class Run:
 
 def _counts(log: Tensor) -> Tensor:
     return log.data[:, :8].view(torch.int64)
-
-
-def _with_unit_stride(tensor: Tensor) -> Tensor:
-    """Make the last axis contiguous, without writing out the axes that are only broadcast."""
-    if tensor.stride(-1) == 1 or tensor.shape[-1] == 1:
-        return tensor
-    for axis in range(tensor.dim() - 1):
-        if tensor.stride(axis) == 0 and tensor.shape[axis]:
-            tensor = tensor.narrow(axis, 0, 1)
-    return tensor.contiguous()

@@ -7,9 +7,9 @@ from brainlearn.brian.python.functions import RESULT, trace_function
 from brainlearn.brian.python.scope import MONITORS, Scope, root_of, runs_python, seed_callbacks
 
 __all__ = [
-    "Callbacks",
     "MONITORS",
     "RESULT",
+    "Callbacks",
     "Scope",
     "Stimuli",
     "Tables",

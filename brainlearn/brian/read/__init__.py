@@ -20,10 +20,9 @@ from brainlearn.brian.read.templates import Choices, Translator, spike_train_of
 from brainlearn.brian.read.timed_inputs import Shifter
 
 __all__ = [
-    "size_of_terms",
+    "GAUSSIAN",
     "Catalogue",
     "Choices",
-    "GAUSSIAN",
     "Reading",
     "RunnerCode",
     "Shifter",
@@ -44,6 +43,7 @@ __all__ = [
     "random_kind",
     "refuse_overlap",
     "set_drive",
+    "size_of_terms",
     "spike_train_of",
     "used_names",
     "where_numpy_differs",

@@ -6,9 +6,9 @@ from brainlearn.ir.operators.table import OPERATORS, Typing
 from brainlearn.ir.operators.torch_forms import PANEL, refuse_second_derivative
 
 __all__ = [
-    "Contraction",
     "OPERATORS",
     "PANEL",
+    "Contraction",
     "Typing",
     "mix",
     "mix_in_c",

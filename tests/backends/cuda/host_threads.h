@@ -104,6 +104,10 @@ inline unsigned __match_any_sync(unsigned lanes, int value) { return lanes_with(
 
 inline unsigned atomicOr(unsigned* word, unsigned bits) { return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED); }
 inline unsigned atomicAnd(unsigned* word, unsigned bits) { return __atomic_fetch_and(word, bits, __ATOMIC_RELAXED); }
+inline void atomicMax(unsigned long long* word, unsigned long long value) {
+    for (auto old = __atomic_load_n(word, __ATOMIC_RELAXED); old < value;)
+        if (__atomic_compare_exchange_n(word, &old, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return;
+}
 template <class T> inline void atomicAdd(T* place, T value) {
     T old, sum;
     __atomic_load(place, &old, __ATOMIC_RELAXED);

@@ -28,7 +28,7 @@ def hash_of_headers():
 
 
 class HostThreads:
-    limits = Limits(warps=3, shared_bytes=48 * 1024)
+    limits, multiprocessors = Limits(warps=3, shared_bytes=48 * 1024), 1
 
     def load(self, source, exact):
         machine_code = NVRTC.submit(cubin, source.text, 90, exact)
@@ -43,6 +43,9 @@ class HostThreads:
             launch(ctypes.c_void_p(fields.ctypes.data), blocks, source.threads, source.shared_bytes)
 
         return function
+
+    def is_capturing(self):
+        return False
 
     def free_bytes(self):
         return 2**32

@@ -6,6 +6,7 @@ import brian2 as b2
 import pytest
 import torch
 from brian2 import ms
+from cables import circuit
 from language import CORNERS
 from networks import NETWORKS, connect, generator, lif, watched
 from oracles import assert_close, loss_on_everything
@@ -38,7 +39,7 @@ def noisy():
     return watched(source, cells, feed), [feed.w, cells.drive]
 
 
-ALL = {**NETWORKS, **CORNERS, "wide": wide, "noisy": noisy}
+ALL = {**NETWORKS, **CORNERS, "wide": wide, "noisy": noisy, "dendrites": circuit}
 CALL = {"duration": 6 * ms, "trials": 2, "seed": 3}
 
 
@@ -107,21 +108,56 @@ def test_without_shared_memory(name, device, monkeypatch):
 
 def test_checkpoints_and_short_launches(device, monkeypatch):
     monkeypatch.setattr(memory, "TAPE_BUDGET", 20_000)
-    monkeypatch.setattr(runs, "_WORK_PER_LAUNCH", 5000)
+    monkeypatch.setattr(runs, "_WORK_PER_LAUNCH", 5000 // cuda.Cuda.speed)
     assert_as_interpreted(*ALL["conductance_lif"](), device)
 
 
-@pytest.mark.parametrize("budget", [2**30, 30_000])
-def test_products_between_layers_leave_the_time_loop(budget, device, monkeypatch):
-    monkeypatch.setattr(memory, "TAPE_BUDGET", budget)
+@pytest.mark.parametrize(("tape", "kept"), [(2**30, 2**30), (30_000, 2**30), (2**30, 40_000)])
+def test_large_products_leave_the_time_loop(tape, kept, device, monkeypatch):
+    monkeypatch.setattr(memory, "TAPE_BUDGET", tape)
+    monkeypatch.setattr(cuda, "_MOST_KEPT_BYTES", kept)
     monkeypatch.setattr(stages, "SMALLEST_MATRIX", 0)
-    crossed, cross = set(), stages.ProductOfAllTicks.run
-    monkeypatch.setattr(stages.ProductOfAllTicks, "run", lambda *a: (crossed.add(a[0]), cross(*a)))
-    first, second, third = lif(40), lif(35), lif(7, dt=0.2 * ms)
+    crossed, summed = set(), set()
+    for kind, seen in (stages.ProductOfAllTicks, crossed), (stages.WeightGradient, summed):
+        monkeypatch.setattr(kind, "run", lambda *a, run=kind.run, s=seen: (s.add(a[0]), run(*a)))
+    first, second, third = lif(40), lif(35, refractory=0.3 * ms), lif(7, dt=0.2 * ms)
     links = connect(first[3:], second), connect(second, second), connect(second, third[1:])
     net = watched(first, second, third, *links)
     assert_as_interpreted(net, [first.drive, *(link.w for link in links)], device)
     assert len(crossed) == 2  # and not the recurrent one
+    assert len(summed) == 3
+
+
+def test_trained_values_are_decoded_as_torch_does(device):
+    source, cells = generator(20), lif(9, reset="v = back", namespace={"back": 0.1})
+    feed, loop = connect(source, cells, "0.1*rand()", p=0.6), connect(cells, cells)
+    train = {
+        cells.tau: bl.Trainable(bounds=(3 * ms, 5 * ms)),
+        feed.w: bl.Trainable(log=True),
+        loop.w: bl.Trainable(mask=torch.rand(81) < 0.5),
+        cells.v: None,
+        "back": None,
+    }
+    net, drive = watched(source, cells, feed, loop), (1.2 + torch.rand(2, 9)).requires_grad_()
+    options = {"inputs": cells.drive, "dtype": torch.float32, "tolerance": 2e-4}
+    assert_as_interpreted(net, train, device, drive, **options)
+
+    model = bl.mirror(net, train=feed.w, backend="cuda").to(device)
+    out = model(duration=ms)
+    model.trained[0].raw.data += 1
+    assert_close(out[feed].w[0], feed.w[:], 1e-6)
+
+
+def test_values_that_are_not_finite_are_found(device):
+    cells = b2.NeuronGroup(3, "dv/dt = gain*v*v/ms : 1\ngain : 1", method="euler")
+    cells.v = 1
+    model = bl.mirror(b2.Network(cells), cells.gain, cells.v, backend="cuda").to(device)
+    gains = torch.tensor([[0, 0, 9.0], [0, torch.nan, 0], [0, 0, -1]], device=device)
+    with pytest.raises(bl.DivergenceError, match="element 2"):
+        model(gains[:1], duration=3 * ms)
+    with pytest.raises(ValueError, match="holds NaN"):
+        model(gains[1:2], duration=3 * ms)
+    assert model(gains[2:], duration=3 * ms)[cells].v.isfinite().all()
 
 
 def fed():

@@ -71,3 +71,22 @@ def test_digits_are_learnt_and_scored_on_the_gpu(tmp_path):
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
     assert metrics["spike_mismatches"] == 0 < metrics["spikes_compared"]
     assert metrics["test_accuracy"] >= 0.78
+
+
+def test_a_training_step_can_be_captured_in_a_graph():
+    source, cells = b2.SpikeGeneratorGroup(300, [], [] * ms), lif(200)
+    feed, trace = connect(source, cells, "0.02*randn()"), b2.StateMonitor(cells, "v", True)
+    model = bl.mirror(b2.Network(source, cells, feed, trace), source, feed.w).to("cuda")
+    spikes, graph = torch.rand(4, 50, 300, device="cuda") < 0.02, torch.cuda.CUDAGraph()
+
+    def gradient():
+        return torch.autograd.grad(model(spikes)[trace].v.square().mean(), [*model.parameters()])[0]
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        gradient()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        captured = gradient()
+    spikes.copy_(spikes.flip(1))
+    graph.replay()
+    assert_close(captured, gradient(), 1e-4)

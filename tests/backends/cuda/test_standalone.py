@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from brian2 import ms
+from cables import passive_cell
 from language import CORNERS
 from networks import NETWORKS, connect, generator, lif, watched
 
@@ -62,6 +63,15 @@ def test_cuda_standalone_gives_the_mirrors_spikes(name):
     model = bl.mirror(net, namespace={}, backend="torch")
     options = {"duration": 15 * ms, "trials": 2, "namespace": {}}
     report = bl.compare(model, net, simulators=["cuda_standalone"], **options)
+    assert report.matches and report.spikes_compared, report
+
+
+def test_each_trial_of_a_cell_with_dendrites_has_its_own_cable():
+    cell = passive_cell()
+    cell.drive[0] = 0.1 * b2.nA
+    net, resistivities = watched(cell), torch.tensor([[0.7], [2.5]])
+    model = bl.mirror(net, cell.Ri, namespace={}, backend="torch")
+    report = bl.compare(model, net, resistivities, simulators="cuda_standalone", duration=5 * ms)
     assert report.matches and report.spikes_compared, report
 
 

@@ -1,15 +1,12 @@
 // Turn input spikes into flags, checking on the way that each is 0 or 1. `Value` is their type.
 #pragma once
-#include "warp.h"
+#include "alarm.h"
 
 namespace brainlearn {
 
-typedef long long Long;
-
-// Keep in step with target.py. A row of flags has `words` of 32 bits, which start clear. Dense spikes
+// Keep in step with checks.py. A row of flags has `words` of 32 bits, which start clear. Dense spikes
 // have strides in values. Sparse ones have `count` values, and three rows of coordinates in `places`.
-struct Packing { Long faults, flags, values, trials, steps, neurons, words, trial_stride, step_stride, neuron_stride, places, count; };
-constexpr unsigned NOT_A_SPIKE = 1, OUTSIDE = 2;
+struct Packing { Alarm alarm; Long flags, values, trials, steps, neurons, words, trial_stride, step_stride, neuron_stride, places, count; };
 
 INLINE void pack_row(const Packing& job, Long row) {
     const Value* values = (const Value*)job.values + row / job.steps * job.trial_stride + row % job.steps * job.step_stride;
@@ -21,7 +18,7 @@ INLINE void pack_row(const Packing& job, Long row) {
         if (lane() == 0) ((unsigned*)job.flags)[row * job.words + first / WARP] = bits;
         fault |= value != Value(0) && value != Value(1);
     }
-    if (fault) atomicOr((unsigned*)job.faults, NOT_A_SPIKE);
+    if (fault) job.alarm.ring(NOT_A_SPIKE);
 }
 
 // A repeated place is a fault too, since its values add up.
@@ -39,10 +36,10 @@ INLINE unsigned pack_value(const Packing& job, Long k) {
 
 extern "C" __global__ void run(const brainlearn::Packing job) {
     using namespace brainlearn;
-    const Long thread = Long(blockIdx.x) * blockDim.x + threadIdx.x, threads = Long(gridDim.x) * blockDim.x;
+    const Long thread = thread_in_grid(), threads = threads_in_grid();
     if (job.places) {
         for (Long k = thread; k < job.count; k += threads)
-            if (const unsigned fault = pack_value(job, k)) atomicOr((unsigned*)job.faults, fault);
+            if (const unsigned fault = pack_value(job, k)) job.alarm.ring(fault);
     } else {
         for (Long row = thread / WARP; row < job.trials * job.steps; row += threads / WARP) pack_row(job, row);
     }

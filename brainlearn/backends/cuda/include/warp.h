@@ -9,6 +9,8 @@ constexpr int WARP = 32, SECTOR = 32;
 constexpr unsigned ALL_LANES = ~0u;
 
 INLINE int lane() { return threadIdx.x % WARP; }
+INLINE long long thread_in_grid() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
+INLINE long long threads_in_grid() { return (long long)gridDim.x * blockDim.x; }
 INLINE unsigned lanes_below(int count) { return count >= WARP ? ALL_LANES : (1u << count) - 1; }
 
 // Lanes `nearest` to `farthest` apart add up their values, and the first of them gets the sum.

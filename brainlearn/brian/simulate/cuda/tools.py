@@ -18,10 +18,12 @@ def check_cuda() -> None:
         missing.append(f"nvcc (not in {nvcc.parent}: install the CUDA toolkit, or set CUDA_PATH)")
     elif complaint := _complaint_of(nvcc):
         missing.append(f"cuRAND or a compiler that {nvcc} accepts ({complaint})")
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        missing.append("an NVIDIA GPU (CUDA_VISIBLE_DEVICES hides all)")
-    elif not capabilities():
-        missing.append("an NVIDIA GPU (nvidia-smi lists none)")
+    if not capabilities():
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        reason = "lists none" + f" that CUDA_VISIBLE_DEVICES={visible!r} shows" * (
+            visible is not None
+        )
+        missing.append(f"an NVIDIA GPU (nvidia-smi {reason})")
     if missing:
         raise RuntimeError(f"cuda_standalone cannot run here. Missing: {'; '.join(missing)}.")
 
@@ -42,16 +44,31 @@ def _complaint_of(nvcc: Path) -> str | None:
 
 
 def capabilities() -> list[float]:
-    """Asks another process, since CUDA cannot be used after a fork once it has started."""
+    """Of the cards as CUDA numbers them. It asks another process, since CUDA cannot fork."""
     if shutil.which("nvidia-smi") is None:
         return []
-    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    command = ["nvidia-smi", "--query-gpu=index,uuid,compute_cap", "--format=csv,noheader"]
     listed = subprocess.run(command, capture_output=True, text=True)
-    return [] if listed.returncode else [float(word) for word in listed.stdout.split()]
+    cards = [] if listed.returncode else [line.split(", ") for line in listed.stdout.splitlines()]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    found = []
+    for entry in [card[0] for card in cards] if visible is None else visible.split(","):
+        entry = entry.strip()
+        own = [card for card in cards if entry == card[0] or _names_card(entry, card[1])]
+        if not own:  # CUDA stops at the first that it does not know
+            break
+        found.append(float(own[0][2]))
+    return found
+
+
+def _names_card(entry: str, uuid: str) -> bool:
+    """A slice of a card has an identifier of its own, which this list lacks."""
+    return entry.startswith("MIG-") or (entry.startswith("GPU-") and uuid.startswith(entry))
 
 
 def load_brian2cuda() -> None:
     import_module("brian2cuda")
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # which is nvidia-smi's
     # It gives CUDA code only to the timed arrays that are made from now on.
     for timed in filter(None, (reference() for reference in list(TimedArray.__instances__()))):
         (timed._init_1d if timed.values.ndim == 1 else timed._init_2d)()

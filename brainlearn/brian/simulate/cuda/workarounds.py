@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from brian2 import EventMonitor, Network, SpikeGeneratorGroup, SpikeMonitor, Subgroup
@@ -74,11 +75,25 @@ def patch_sources(net: Network, folder: Path) -> None:
                 source.write_text(_stepping_its_ring(source.read_text(), obj.codeobj.name, loop))
 
 
+def _patched(pattern: str, replacement: Any, text: str) -> str:
+    text, count = re.subn(pattern, replacement, text)
+    if not count:
+        raise _unknown_code(pattern)
+    return text
+
+
+def _unknown_code(pattern: str) -> RuntimeError:
+    return RuntimeError(
+        f"this brian2cuda's code has nothing like {pattern!r}, which must be corrected for its "
+        "results to be right. Install the release that brainlearn's cuda extra names."
+    )
+
+
 def _patched_pathway(text: str, clock: str) -> str:
     # The first delay is waited out on defaultclock, which a network may not use.
-    text = re.sub(r"\b\w+(?=\.timestep\[0\])", clock, text)
+    text = _patched(r"\b\w+(?=\.timestep\[0\])", clock, text)
     # The counter clashes with a synapse's own j.
-    return re.sub(_COUNTER_LINE, lambda line: re.sub(r"\bj\b", "_j", line[0]), text)
+    return _patched(_COUNTER_LINE, lambda line: re.sub(r"\bj\b", "_j", line[0]), text)
 
 
 def _stepping_its_ring(text: str, name: str, loop: str) -> str:
@@ -87,6 +102,8 @@ def _stepping_its_ring(text: str, name: str, loop: str) -> str:
     The network's loop does so after every tick of any clock, which cuts delays short, and hides the
     last events from whatever runs before their source.
     """
-    steps = (step[0] for step in re.finditer(_RING_STEP, loop) if f"current_idx{step[1]}]" in text)
+    steps = [step[0] for step in re.finditer(_RING_STEP, loop) if f"current_idx{step[1]}]" in text]
+    if not steps:
+        raise _unknown_code(_RING_STEP)
     opening = rf"void _run_{name}\(\)\s*{{"
-    return re.sub(opening, lambda found: "\n".join([found[0], *steps]), text)
+    return _patched(opening, lambda found: "\n".join([found[0], *steps]), text)
