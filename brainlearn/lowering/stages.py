@@ -92,7 +92,7 @@ def without_weight_gradients(kernel: Kernel) -> tuple[Kernel, list[WeightGradien
                 (substitute([loop.event], {ROW: ELEMENT})[0], loop.rows),
                 (store.value, loop.columns),
             )
-            kept = []
+            kept: list[Array] = []
             for value, size in sides:
                 kept.append(_for_each_tick(store.array, f"{len(products)} {len(kept)}", size))
                 value = apply("where", loop.when, convert(value, DType.REAL), 0)

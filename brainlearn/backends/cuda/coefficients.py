@@ -45,7 +45,7 @@ class _Loops:
 
 
 def _over_the_grid(loop: Loop, names: Names) -> list[str]:
-    body, stores, sums = Body(loop, names, vectorised=False), [], []
+    body, stores, sums = Body(loop, names, vectorised=False), [], list[str]()
     each_trial = any(_varies_by_trial(each) for each in loop.arrays)
     for store in loop.stores:
         array, kind = store.array, C_TYPES[store.array.dtype]

@@ -77,9 +77,9 @@ class _Launcher:
         # Only the backward pass keeps anything, so the parts go from the last tick down.
         ends = range(job.end_tick, job.first_tick, -most) or [job.end_tick]
         for end in ends:
-            edges = {"begins": job.begins and end == ends[0], "ends": job.ends and end == ends[-1]}
-            first = max(end - most, job.first_tick)
-            self._run(replace(job, first_tick=first, end_tick=end, **edges), dict(arguments))
+            part = replace(job, first_tick=max(end - most, job.first_tick), end_tick=end)
+            part.begins, part.ends = job.begins and end == ends[0], job.ends and end == ends[-1]
+            self._run(part, dict(arguments))
 
     def _run(self, job: Job, arguments: dict[Array, Tensor]) -> None:
         scratch = next(iter(arguments.values()))  # any address will do if none is needed

@@ -124,7 +124,7 @@ class Run:
     def _attempt(self, arguments: dict[Array, Tensor]) -> list[Tensor] | None:
         """None if there were more events than the log had room for. Their number is now known."""
         compiled, segments, values = self._compiled, self._segments, self._new_values()
-        finals = {}
+        finals: dict[Array, Form] = {}
         for array in (each for each in self.outputs if each not in self._queues):
             shape = self._held_shape(array)
             shape = (shape[0], values.ticks, shape[2]) if array in self._at_events else shape

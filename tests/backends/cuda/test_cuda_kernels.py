@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import brian2 as b2
+import callbacks
+import images
 import pytest
 import torch
 from brian2 import ms
@@ -10,6 +12,7 @@ from cables import circuit
 from language import CORNERS
 from networks import NETWORKS, connect, generator, lif, watched
 from oracles import assert_close, loss_on_everything
+from torch.func import functional_call, jvp
 
 import brainlearn as bl
 from brainlearn.backends.cuda import target as cuda
@@ -39,7 +42,15 @@ def noisy():
     return watched(source, cells, feed), [feed.w, cells.drive]
 
 
-ALL = {**NETWORKS, **CORNERS, "wide": wide, "noisy": noisy, "dendrites": circuit}
+ALL = {
+    **NETWORKS,
+    **CORNERS,
+    "wide": wide,
+    "noisy": noisy,
+    "dendrites": circuit,
+    "images": images.plain,
+}
+ALL["python"] = lambda: callbacks.pools(callbacks.a_stimulus_and_a_pool)
 CALL = {"duration": 6 * ms, "trials": 2, "seed": 3}
 
 
@@ -85,6 +96,23 @@ def test_sampled_gradients(name, device, monkeypatch):
     monkeypatch.setattr(sampling, "MANY_SYNAPSES", 0)
     monkeypatch.setattr(sampling, "_LEAST_FAN_OUT", 1)
     assert_as_interpreted(*ALL[name](), device)
+
+
+def test_forward_mode(device):
+    net, train = NETWORKS["stdp"]()
+
+    def tangent(model):
+        raw = model.trained[0].raw.detach()
+
+        def loss(raw):
+            return loss_on_everything(functional_call(model, {"trained.0.raw": raw}, (), CALL))
+
+        return jvp(loss, (raw,), (torch.ones_like(raw),))[1]
+
+    options = {"train": train, "namespace": {}, "dtype": torch.float64}
+    expected = tangent(bl.mirror(net, backend="torch", **options))
+    assert expected != 0
+    assert_close(tangent(bl.mirror(net, backend="cuda", **options).to(device)), expected, 1e-8)
 
 
 def test_additions_round_as_in_brian(device):
