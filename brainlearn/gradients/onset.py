@@ -139,6 +139,7 @@ def followed(onset: Expr, gain: Expr, voltage: Expr, level: Expr, span: Expr) ->
     """Where the onset has gone, within a signed ``span``, as the gain's constants changed."""
     constants = (each for each in loads([gain]) if each.fixed and each.dtype.differentiable)
     (gain,) = substitute([gain], {each: apply("detached", each) for each in constants})
+    level = level + 1e-6 * GROWTH  # or rounding would decide, until the constants have moved
     for halvings in range(1, 5):
         step = span * 0.5**halvings
         past = apply("gt", substitute([gain], {voltage: onset})[0], level)

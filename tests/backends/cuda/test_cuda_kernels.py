@@ -42,15 +42,14 @@ def noisy():
     return watched(source, cells, feed), [feed.w, cells.drive]
 
 
-ALL = {
-    **NETWORKS,
-    **CORNERS,
-    "wide": wide,
-    "noisy": noisy,
-    "dendrites": circuit,
-    "images": images.plain,
-}
-ALL["python"] = lambda: callbacks.pools(callbacks.a_stimulus_and_a_pool)
+def with_callbacks():
+    parts = callbacks.pools(callbacks.a_stimulus_and_a_pool)
+    parts.net.add(b2.SpikeMonitor(parts.cells))
+    return parts.net, [parts.cells.gain, parts.links.w]
+
+
+ALL = {**NETWORKS, **CORNERS, "dendrites": circuit, "convolutions": images.plain}
+ALL |= {each.__name__: each for each in (wide, noisy, with_callbacks)}
 CALL = {"duration": 6 * ms, "trials": 2, "seed": 3}
 
 
@@ -104,14 +103,17 @@ def test_forward_mode(device):
     def tangent(model):
         raw = model.trained[0].raw.detach()
 
-        def loss(raw):
-            return loss_on_everything(functional_call(model, {"trained.0.raw": raw}, (), CALL))
+        def counts(raw):
+            out = functional_call(model, {"trained.0.raw": raw}, (), CALL)
+            return next(
+                out[name].count for name, each in out.members.items() if each.records_events
+            )
 
-        return jvp(loss, (raw,), (torch.ones_like(raw),))[1]
+        return jvp(counts, (raw,), (torch.ones_like(raw),))[1]
 
     options = {"train": train, "namespace": {}, "dtype": torch.float64}
     expected = tangent(bl.mirror(net, backend="torch", **options))
-    assert expected != 0
+    assert expected.any()
     assert_close(tangent(bl.mirror(net, backend="cuda", **options).to(device)), expected, 1e-8)
 
 
