@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet
 TORCH := torch==2.13.0
+ON_ALL_CORES := --numprocesses auto --dist worksteal
 
 # A CPU build if there is one, since PyPI's for Linux brings 5 GB of CUDA. Older Macs have no build
 # of the version that the figures were measured with, and take the newest that they can.
@@ -11,7 +12,7 @@ install_torch = $(1) '$(TORCH)+cpu' 2>/dev/null \
 	|| $(1) '$(TORCH)' || $(1) torch
 
 # The tests that run the reference systems, the fits, the examples and the docs from end to end.
-WHOLE_RUNS := tests/recipes tests/stored tests/api/test_docs.py tests/api/test_fitting.py
+WHOLE_RUNS := tests/recipes tests/stored tests/api/test_docs.py $(wildcard tests/api/test_fitting*.py)
 
 .PHONY: install demo test test-runs lint conformance bench
 
@@ -27,10 +28,10 @@ demo: install
 	$(BIN)/brainlearn train ei-mnist
 
 test: install
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(addprefix --ignore=,$(WHOLE_RUNS))
+	$(BIN)/pytest $(ON_ALL_CORES) $(addprefix --ignore=,$(WHOLE_RUNS))
 
 test-runs: install
-	$(BIN)/pytest --numprocesses auto $(WHOLE_RUNS)
+	$(BIN)/pytest $(ON_ALL_CORES) $(WHOLE_RUNS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -21,11 +21,11 @@ $(CUDA_VENV)/installed: setup.cfg cuda.mk
 
 test-cuda: install $(CUDA_VENV)/installed
 	$(PIP) $(NVRTC)
-	CUDA_PATH='$(TOOLKIT)' $(CUDA_VENV)/bin/pytest $(STANDALONE_TESTS) \
+	CUDA_PATH='$(TOOLKIT)' $(CUDA_VENV)/bin/pytest $(ON_ALL_CORES) $(STANDALONE_TESTS) \
 		tests/backends/cuda/test_cuda_builds.py tests/backends/cuda/test_host_threads.py
 	OMP_NUM_THREADS=1 LD_PRELOAD="$$(g++ -print-file-name=libtsan.so)" \
 		TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \
-		$(BIN)/python -m pytest --capture=sys --sanitized $(KERNEL_TESTS)
+		$(BIN)/python -m pytest $(ON_ALL_CORES) --capture=sys --sanitized $(KERNEL_TESTS)
 
 # Here torch comes as its CUDA build.
 $(GPU_VENV)/installed: setup.cfg cuda.mk
