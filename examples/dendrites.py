@@ -95,9 +95,9 @@ def draw(path, cell, fitted, electrodes, recorded, traces):
     times = np.arange(STEPS) * DT / ms
     axes["sweep"].plot(times, recorded / float(mV), color="0.7")
     axes["sweep"].plot(times, traces / float(mV))
-    axes["sweep"].set(title="a new sweep, and the fitted cell in Brian2", xlabel="ms", ylabel="mV")
-    for name in "g_na", "g_na along":
-        axes[name].legend()
+    axes["sweep"].set(title="a new sweep, fitted", xlabel="ms", ylabel="mV")
+    axes["g_na"].legend(loc="lower left", frameon=False, fontsize=8)
+    axes["g_na along"].legend()
     figure.savefig(path, dpi=90)
 
 

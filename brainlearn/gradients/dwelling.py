@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from brainlearn.gradients.surrogates import fast_sigmoid
+from brainlearn.gradients.surrogates import MS, WIDTH, fast_sigmoid
 from brainlearn.ir import (
     ELEMENT,
     Action,
@@ -23,8 +23,6 @@ from brainlearn.ir import (
     apply,
 )
 
-_MS, _WIDTH = 1e-3, 0.1
-
 
 def with_dwelling(program: Program) -> Program:
     """The same run, in which the monitors of thresholds also have ``seconds_per_spike``."""
@@ -35,7 +33,7 @@ def with_dwelling(program: Program) -> Program:
         operations.append(operation)
         events = operation.stores[0].array
         if operation.action is Action.THRESHOLD and program.thresholds.get(events.name):
-            dt = steps[program.members[operation.owner].clock] or _MS
+            dt = steps[program.members[operation.owner].clock] or MS
             stores = _summing(events, program.thresholds[events.name][0], dt)
             operations.append(replace(operation, action=Action.STATEMENTS, stores=stores))
             values |= {store.array.name: np.zeros(len(events)) for store in stores}
@@ -51,7 +49,7 @@ def with_dwelling(program: Program) -> Program:
 
 
 def _summing(events: Array, threshold: Threshold, dt: float) -> tuple[Store, ...]:
-    """A neuron that rises steadily, by one scale in a time T, dwells for ``_WIDTH*T``.
+    """A neuron that rises steadily, by one scale in a time T, dwells for ``WIDTH*T``.
 
     With that in ms, the share ``exp(-dwelling)`` of a change is left when it fires.
     """
@@ -59,13 +57,13 @@ def _summing(events: Array, threshold: Threshold, dt: float) -> tuple[Store, ...
         Array(events.name.for_its(Kind.COUNT, note), events.size, DType.REAL, Role.STATE)
         for note in ("seconds", "dwelling", "so far")
     )
-    width = _WIDTH * (1.5 if threshold.upstroke else 1)  # it may still turn back past its onset
-    nearness = fast_sigmoid(width).slope(threshold.distance / threshold.scale, _MS) * (dt / _MS)
+    width = WIDTH * (1.5 if threshold.upstroke else 1)  # it may still turn back past its onset
+    nearness = fast_sigmoid(width).slope(threshold.distance / threshold.scale, MS) * (dt / MS)
     dwelling = total.at(ELEMENT) + apply("where", apply("gt", count.at(ELEMENT), 0), 0, nearness)
-    lost = min(dt / _MS, 1) if threshold.takes_the_rest else 1
+    lost = min(dt / MS, 1) if threshold.takes_the_rest else 1
     share = -apply("expm1", -dwelling) * lost + (1 - lost)
     return (
-        Store(seconds, ELEMENT, apply("finite", dwelling / share * (_MS / _WIDTH))),
+        Store(seconds, ELEMENT, apply("finite", dwelling / share * (MS / WIDTH))),
         Store(total, ELEMENT, dwelling),
         Store(count, ELEMENT, count.at(ELEMENT) + events.at(ELEMENT)),
     )

@@ -71,12 +71,11 @@ def _pathways_from(events: Array, program: Program) -> Iterator[tuple[str, int]]
         carriers = _carriers(events, operation.owner, program)
         active = influenced((store.value for store in operation.stores), carriers)
         stores = [store for store in operation.stores if store.value in active]
-        sources = len(operation.event.array) if operation.event.array is events else len(events)
         plastic = any(map(is_plastic, stores))
         cost = operation.size * (_COST_OF_PLASTICITY if plastic else 1)
         convolves = isinstance(operation, ConvolvingPathway) and not plastic
         least = LEAST_FAN_OUT_OF_KERNEL if convolves else _LEAST_FAN_OUT
-        if stores and operation.size >= least * _used(operation, sources, program):
+        if stores and operation.size >= least * _used(operation, len(events), program):
             yield operation.owner, cost
 
 

@@ -6,7 +6,7 @@ from math import inf, pi
 
 from brainlearn.ir import ELEMENT, ONE, DType, Expr, Threshold, apply, convert, formula, wrong_arity
 
-_MS = 1e-3
+MS, WIDTH = 1e-3, 0.1
 # Each step near the threshold adds to the gradient, so shorter steps must each add less.
 _HEIGHT = "clip(dt/ms, 0, 1)"
 # A leaky integrator at rest turns about this share of a change into spikes, and loses the rest.
@@ -35,7 +35,7 @@ class Surrogate:
 
     def __post_init__(self) -> None:
         try:
-            if fault := wrong_arity([self.slope(convert(ELEMENT, DType.REAL), _MS)]):
+            if fault := wrong_arity([self.slope(convert(ELEMENT, DType.REAL), MS)]):
                 raise ValueError(fault)
         except (SyntaxError, ValueError, TypeError) as error:
             raise ValueError(f"bad surrogate derivative {self.derivative!r}: {error}") from None
@@ -43,7 +43,7 @@ class Surrogate:
             object.__setattr__(self, "scale", _positive("scale", self.scale))
 
     def slope(self, distance: Expr, dt: float) -> Expr:
-        return formula(self.derivative, {"x": distance, "dt": dt, "ms": _MS, "pi": pi})
+        return formula(self.derivative, {"x": distance, "dt": dt, "ms": MS, "pi": pi})
 
 
 def _positive(name: str, value: float) -> float:
@@ -52,7 +52,7 @@ def _positive(name: str, value: float) -> float:
     return float(value)
 
 
-def fast_sigmoid(width: float = 0.1, scale: float | None = None) -> Surrogate:
+def fast_sigmoid(width: float = WIDTH, scale: float | None = None) -> Surrogate:
     """The default surrogate, ``h/(1 + |x|/width)**2``, with height ``h = min(1, dt/ms)``."""
     return Surrogate(f"{_HEIGHT}/(1 + abs(x)*{1 / _positive('width', width)!r})**2", scale)
 
@@ -80,7 +80,7 @@ def distance_of(comparison: Expr) -> Expr | None:
 def given_slope(surrogate: Surrogate, threshold: Threshold, dt: float | None) -> Expr:
     """The derivative of a spike by its distance. ``dt`` is None if the ticks are irregular."""
     inverse = ONE / threshold.scale
-    return surrogate.slope(threshold.distance * inverse, dt or _MS) * inverse
+    return surrogate.slope(threshold.distance * inverse, dt or MS) * inverse
 
 
 def default_slope(threshold: Threshold, fired: Expr, dt: float | None) -> Expr:
@@ -96,14 +96,14 @@ def tail_slope(threshold: Threshold, leak: Expr, dt: float | None) -> Expr:
 
     A strong leak wipes a change out long before the surrogate has turned any of it into spikes.
     """
-    share = apply("clip", leak * (_SHARE_OF_LEAK * _MS), 0, _HIGHEST_TAIL)
+    share = apply("clip", leak * (_SHARE_OF_LEAK * MS), 0, _HIGHEST_TAIL)
     far = threshold.distance * (ONE / (threshold.scale * _REACH_OF_TAIL))
     slope = share * _height(dt) / threshold.scale / ((far * far) * (far * far) + 1)
     return apply("where", apply("lt", threshold.distance, 0), slope, 0)
 
 
 def _height(dt: float | None) -> float:
-    return min((dt or _MS) / _MS, 1)
+    return min((dt or MS) / MS, 1)
 
 
 def as_event(condition: Expr, slope_of: Callable[[Expr, Expr], Expr | None]) -> Expr:

@@ -4,17 +4,15 @@ from brainlearn.backends.kernels.backend import KernelBackend
 from brainlearn.backends.kernels.cache import SHARED_HEADERS, CompilerError, cached
 from brainlearn.backends.kernels.launch import Checks, Job, Launch, Target, with_unit_stride
 from brainlearn.backends.kernels.memory import refuse_if_too_large, zeros_together
-from brainlearn.backends.kernels.render import (
+from brainlearn.backends.kernels.names import (
     C_TYPES,
-    Body,
-    Level,
     Names,
-    braced,
     comment_on,
     flag_words,
     is_flags,
     storage_type,
 )
+from brainlearn.backends.kernels.render import Body, Level, braced
 
 __all__ = [
     "C_TYPES",

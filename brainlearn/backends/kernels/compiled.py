@@ -3,7 +3,7 @@
 import torch
 
 from brainlearn.backends.kernels.launch import Job, Launch, Target
-from brainlearn.backends.kernels.render import Names
+from brainlearn.backends.kernels.names import Names
 from brainlearn.backends.kernels.waiting import saying_so
 from brainlearn.gradients import gradient_of
 from brainlearn.ir import OPERATORS, DType, Typing, Varies, walk

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainlearn.backends.kernels.render import Names
+from brainlearn.backends.kernels.names import Names
 from brainlearn.ir import Array, Reader
 from brainlearn.lowering import Kernel
 

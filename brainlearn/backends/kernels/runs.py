@@ -19,8 +19,8 @@ from brainlearn.backends.kernels.memory import (
     zeros,
     zeros_together,
 )
+from brainlearn.backends.kernels.names import flag_words, is_flags
 from brainlearn.backends.kernels.records import ValuesAtEvents
-from brainlearn.backends.kernels.render import flag_words, is_flags
 from brainlearn.gradients import gradient_of
 from brainlearn.ir import Array, DType, Role
 from brainlearn.lowering import boundary
