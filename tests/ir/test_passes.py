@@ -12,7 +12,7 @@ from networks import NETWORKS, connect, generator, lif, watched
 
 import brainlearn as bl
 from brainlearn.backends.cpu.source import cpp_source
-from brainlearn.backends.kernels.render import Names
+from brainlearn.backends.kernels import Names
 from brainlearn.ir.constants import Constants
 from brainlearn.ir.expr import DType, Role, loads, walk
 from brainlearn.ir.program import Action
