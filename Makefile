@@ -12,7 +12,8 @@ install_torch = $(1) '$(TORCH)+cpu' 2>/dev/null \
 	|| $(1) '$(TORCH)' || $(1) torch
 
 # The tests that run the reference systems, the fits, the examples and the docs from end to end.
-WHOLE_RUNS := tests/recipes tests/stored tests/api/test_docs.py $(wildcard tests/api/test_fitting*.py)
+WHOLE_RUNS := tests/recipes tests/stored tests/api/test_docs.py $(wildcard tests/api/test_fitting*.py) \
+	tests/api/test_package.py
 
 .PHONY: install demo test test-runs lint conformance bench
 
