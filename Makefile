@@ -11,9 +11,9 @@ install_torch = $(1) '$(TORCH)+cpu' 2>/dev/null \
 	|| $(1) '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu --retries 1 2>/dev/null \
 	|| $(1) '$(TORCH)' || $(1) torch
 
-# The tests that run the reference systems, the fits, the examples and the docs from end to end.
-WHOLE_RUNS := tests/recipes tests/stored tests/api/test_docs.py $(wildcard tests/api/test_fitting*.py) \
-	tests/api/test_package.py
+# The tests that run the reference systems, fits, scripts, examples, docs and builds from end to end.
+WHOLE_RUNS := tests/recipes tests/stored tests/backends/test_build.py tests/vs_brian/test_protocols.py \
+	$(wildcard $(addprefix tests/api/test_,docs.py fitting*.py package.py search.py trainer.py))
 
 .PHONY: install demo test test-runs lint conformance bench
 

@@ -2,6 +2,9 @@
 
 import warnings
 from collections.abc import Iterable
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 
 from brainlearn.gradients import influenced
 from brainlearn.ir import Program, Role, arrays_of
@@ -28,4 +31,13 @@ def warn_of_dead_values(program: Program, trained: Iterable[TrainedValue]) -> No
             else "nothing in the network reads it."
         )
         message = f"'{value.selection.name}' is trained, but can never get a gradient: {cause}"
-        warnings.warn(message, stacklevel=6)  # past torch's own frames
+        warnings.warn(message, stacklevel=_level_of_caller())
+
+
+def _level_of_caller() -> int:
+    """Past our own frames and torch's, whose number depends on what torch has imported."""
+    packages = (
+        frame.f_globals.get("__name__", "").partition(".")[0]
+        for frame, _ in walk_stack(currentframe())
+    )
+    return sum(1 for _ in takewhile(("brainlearn", "torch").__contains__, packages))

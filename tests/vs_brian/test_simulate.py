@@ -136,8 +136,11 @@ def test_networks_that_cannot_be_mirrored_still_run():
     out = bl.simulate(net, simulator="numpy", duration=ms, trials=2)
     with pytest.raises(bl.UnsupportedError, match="runs Python code"):
         bl.simulate(net, simulator="cpp_standalone", duration=ms)
-    with pytest.raises(ValueError, match="trials share their cable"):
-        bl.simulate(net, [(cable.Cm, torch.ones(1, len(cable)))], "numpy", ms)
+    cable.Cm *= 2
+    doubled = bl.simulate(net, simulator="numpy", duration=ms)
+    cable.Cm /= 2
+    given = bl.simulate(net, [(cable.Cm, 2 * torch.tensor(cable.Cm_[:])[None])], "numpy", ms)
+    assert_close(given[cable].v, doubled[cable].v)
     net.run(ms, namespace={})
     assert_close(out[cable].v[1], cable.v_[:])
     assert_close(out[cable].k[1], cable.k_[:])
