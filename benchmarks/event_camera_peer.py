@@ -4,7 +4,7 @@
     python benchmarks/event_camera_peer.py DATA
 
 The neurons have the example's time constants. The loss, batch size, schedule and choice of epoch
-are also the example's, and the learning rate was chosen on the validation set.
+are also the example's, and the learning rate is not tuned.
 """
 
 import json
@@ -59,7 +59,7 @@ def loss(model, spikes, labels):
 
 def main():
     parser = example.arguments(__doc__)
-    parser.add_argument("--learning-rate", type=float, default=3e-4)
+    parser.add_argument("--learning-rate", type=float, default=3e-3)
     args = parser.parse_args()
     train, validation, test = example.load(args.data)
     torch.manual_seed(args.seed)
