@@ -14,7 +14,7 @@ from brian2 import BrianObject
 from torch import Tensor
 
 from brainlearn.gradients import with_dwelling
-from brainlearn.model import Result, Window, is_within, window_edges
+from brainlearn.model import Result, Window, is_differentiated, is_within, window_edges
 
 
 def rate(out: Result, monitor: BrianObject | str, window: Window | None = None) -> Tensor:
@@ -40,7 +40,7 @@ def first_spike_time(
         spikes = spikes * watched
     still_silent = (1 - spikes).cumprod(1)
     times = (still_silent if window is None else still_silent * watched).sum(1) * dt
-    if not times.requires_grad:
+    if not is_differentiated(times):
         return times
     again = out.again(with_dwelling)[member.name]
     if not hasattr(again, "seconds_per_spike"):  # the spikes are given, or come by chance
@@ -49,7 +49,7 @@ def first_spike_time(
         # A near miss that became a spike would also save all the time that is still to wait.
         to_wait = times[:, None] - (watched.cumsum(1) - 1) * dt
         worth = (to_wait + again.seconds_per_spike[:, None]) * (to_wait > -dt / 2)
-    earlier = (spikes * worth).sum(1)
+    earlier = (spikes * worth.detach()).sum(1)
     return times.where(still_silent[:, -1] > 0, times.detach() - (earlier - earlier.detach()))
 
 

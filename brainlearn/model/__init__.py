@@ -10,6 +10,7 @@ from brainlearn.model.options import Trainable
 from brainlearn.model.results import Events, Result, State, Values
 from brainlearn.model.spike_times import SpikeTimes
 from brainlearn.model.times import TOLERANCE, Window, in_seconds, is_within, window_edges
+from brainlearn.model.torch_modes import is_differentiated
 from brainlearn.model.trainable import TrainedValue, round_to_bits
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "common_step",
     "in_hertz",
     "in_seconds",
+    "is_differentiated",
     "is_within",
     "mirror",
     "never_checked",

@@ -16,6 +16,7 @@ from brainlearn.ir import Array, DType, Evaluator, Member, Name, Program, Role, 
 from brainlearn.model.smoothing import smoothed
 from brainlearn.model.spike_times import SpikeTimes
 from brainlearn.model.to_neo import block_of
+from brainlearn.model.torch_modes import is_differentiated, outside_transforms
 
 
 @contextmanager
@@ -124,7 +125,8 @@ class Result:
         """A spike or event monitor's record as indices, without the memory of ``.spikes``."""
         array = self._event_record(monitor)
         find = self._outcome.events.get(array.name, lambda: self._read(array).nonzero())
-        return Events(*find().T.cpu().numpy())
+        with outside_transforms():
+            return Events(*find().T.cpu().numpy())
 
     def at_events(self, monitor: BrianObject | str, variable: str) -> np.ndarray:
         """What a monitor recorded of a variable, in the order of `events`."""
@@ -218,7 +220,7 @@ class Values:
         trial, step, neuron = result.events(member.name)
         times, run, count = result.schedule.times(member.clock), result.schedule, self.count
         start, stop = (np.full(result.trials, run.start + each) for each in (0, run.duration))
-        like, wanted = count.new_zeros(()), count.requires_grad and torch.is_grad_enabled()
+        like, wanted = count.new_zeros(()), is_differentiated(count)
         dense = (lambda: (times, self.spikes)) if wanted else None
         return SpikeTimes(trial, neuron, times[step], member.size, start, stop, like, dense)
 

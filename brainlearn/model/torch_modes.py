@@ -10,7 +10,9 @@ from typing import Any, TypeVar, cast
 
 import torch
 from brian2 import Quantity, Unit
+from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.autograd.forward_ad import unpack_dual
 
 from brainlearn.host import on_host
 
@@ -31,6 +33,12 @@ def own_modes(device: torch.device) -> Iterator[None]:
 def transforms_are_active() -> bool:
     """Whether this runs inside one of ``torch.func``'s transforms."""
     return torch._C._are_functorch_transforms_active()
+
+
+def is_differentiated(tensor: Tensor) -> bool:
+    """``requires_grad`` is false in forward mode, and for what ``vmap`` has wrapped."""
+    backward = tensor.requires_grad and torch.is_grad_enabled()
+    return backward or transforms_are_active() or unpack_dual(tensor).tangent is not None
 
 
 def outside_transforms() -> AbstractContextManager[Any]:

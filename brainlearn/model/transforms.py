@@ -76,7 +76,8 @@ class _PureCall:
     def outcome_of(self, results: Tensors) -> Outcome:
         rest = iter(results)
         final, records, queues = ({k: next(rest) for k in names} for names in self.engine.outputs)
-        return Outcome(final, _as_functions(records), queues=_as_functions(queues))
+        events = {name: partial(_events, record) for name, record in records.items()}
+        return Outcome(final, _as_functions(records), {**events}, queues=_as_functions(queues))
 
     def __call__(self, leaves: Tensors) -> tuple[Tensor, ...]:
         arguments, (final, records, queues) = self._arguments(leaves), self.engine.outputs
@@ -127,6 +128,14 @@ class _PureCall:
                 found.get(name, nothing).to(dtype).expand(shape)
                 for name, (shape, dtype) in zip(outputs, forms, strict=True)
             ]
+
+
+def _events(record: Tensor) -> Tensor:
+    while torch._C._functorch.is_gradtrackingtensor(record):
+        record = torch._C._functorch.get_unwrapped(record)
+    if torch._C._functorch.is_batchedtensor(record):
+        raise NotImplementedError("vmap cannot stack lists of events: use out[monitor].spikes")
+    return record.nonzero()
 
 
 def _as_functions(values: dict[Name, Tensor]) -> dict[Name, Callable[[], Tensor]]:

@@ -25,7 +25,8 @@ def _as_inputs(program: Program, trained: Sequence[TrainedValue]) -> Program:
             return replace(node.array, role=Role.TRIAL).at(node.index)
         return node
 
-    added = (Input(InputKind.VARIABLE, each.selection, None, (len(each.raw),)) for each in trained)
+    selections = (each.selection for each in trained)
+    added = (Input(InputKind.VARIABLE, x, None, (x.stop - x.start,)) for x in selections)
     return replace(
         program.with_each(lambda each: each.rewritten(lambda roots: transform(roots, rule))),
         inputs=(*program.inputs, *added),
@@ -68,7 +69,7 @@ class Candidates:
                     value.raw.copy_(raw[0])
                 else:
                     own = torch.func.functional_call(value, {"raw": raw}, ())
-                    values.append(own.repeat_interleave(self._trials, 0))
+                    values.append(value.spread(own).repeat_interleave(self._trials, 0))
             tensors = [torch.cat([each] * count) for each in self._tensors]
             keys = None if self._keys is None else np.tile(self._keys, (count, 1))
             with never_checked():

@@ -87,6 +87,19 @@ def test_tangents_of_input_spikes_pass_through_a_carried_state(subject):
     assert_close(jvp(loss, (spikes,), (way,))[1], (expected * way).sum())
 
 
+@pytest.mark.parametrize("readout", [bl.readouts.rate, bl.readouts.first_spike_time])
+def test_readouts_have_one_derivative_in_every_mode(subject, readout):
+    def loss(start):
+        out = subject.model(subject.x[0], start)
+        return readout(out, subject.parts.spikes, (0.5 * ms, None)).sum()
+
+    start = 4 * subject.x[1]
+    expected = torch.autograd.grad(loss(leaf := start.clone().requires_grad_()), leaf)[0]
+    assert expected.any()
+    assert_close(grad(loss)(start), expected)
+    assert_close(jvp(loss, (start,), (start,))[1], (expected * start).sum())
+
+
 def test_compile_sees_only_the_users_own_operations(subject):
     graphs = []
 

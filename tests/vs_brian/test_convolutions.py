@@ -100,6 +100,15 @@ def test_a_trained_kernel_is_synced_saved_and_read_back(spikes, tmp_path):
     assert_close(other(spikes)["link"].w[0], link.w[:])
 
 
+def test_a_search_moves_the_kernel():
+    net, link = image_network(np.ones((1, 1, 3, 3)), (1, 4, 4))
+    model, lit = mirrored(net), torch.ones(1, 1, 16)
+    before = model(lit)["cells"].v.square().sum()
+    found = bl.search(model, lambda out: out["cells"].v.square().sum(), lit, generations=10)
+    assert_close(model(lit)["cells"].v.square().sum(), found.loss)
+    assert found.loss < before / 10
+
+
 def test_a_quantity_gives_its_units():
     source, cells = b2.NeuronGroup(4, "", threshold="True"), b2.NeuronGroup(1, "v : volt")
     link = bl.conv2d(source, cells, (1, 2, 2), np.ones((1, 1, 2, 2)) * mV)
