@@ -1,7 +1,6 @@
 """Run trials on ``cpp_standalone``: one build, which loads the network once and forks per trial."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -17,6 +16,7 @@ from brian2.core.variables import DynamicArrayVariable, Variable
 from brainlearn.brian.simulate.files import CPP_SUPPORT, write_arrays
 from brainlearn.brian.simulate.setup import Setup
 from brainlearn.brian.simulate.standalone import (
+    as_one_unit,
     make,
     move_to_device,
     refreshing_macro,
@@ -143,30 +143,7 @@ def _write(variable: Variable, initial: np.ndarray) -> str:
 
 def _compile(folder: Path) -> None:
     """Build with Brian2's own makefile and flags, but read the standard headers only once."""
-    sources = sorted(get_device().writer.source_files)
-    own = [name for name in sources if not Path(name).is_absolute() and (folder / name).exists()]
-    (folder / "whole.cpp").write_text(_one_translation_unit(folder, own))
     with (folder / "makefile").open("a") as makefile:
         makefile.write("\nwhole.o: CXXFLAGS += -fwhole-program\n")
-    together = ["SRCS=" + " ".join(["whole.cpp", *sorted({*sources} - {*own})]), "DEPS="]
-    # The support code of users' functions may clash in one unit, and then needs Brian2's own way.
+    together = as_one_unit(folder, "whole.cpp")
     make("cpp_standalone", folder, together, prefs.devices.cpp_standalone.extra_make_args_unix)
-
-
-def _one_translation_unit(folder: Path, sources: Sequence[str]) -> str:
-    headers: dict[str, None] = {}
-    parts = []
-    for position, name in enumerate(sources):
-        text = (folder / name).read_text()
-        headers |= dict.fromkeys(re.findall(r"^\s*(#include.*)$", text, re.MULTILINE))
-        if not name.startswith("code_objects/"):
-            parts.append(f'#include "{name}"')
-            continue
-        # Every code object has its own copy of the support code.
-        parts.append(f'namespace unit_{position} {{\n#include "{name}"\n}}')
-        macros = re.findall(r"^\s*#define\s+(\w+)", text, re.MULTILINE)
-        parts += [f"#undef {macro}" for macro in macros]
-        for function in re.findall(r"^void (_(?:before_|after_)?run_\w+)\(\)", text, re.MULTILINE):
-            parts.append(f"void {function}() {{ unit_{position}::{function}(); }}")
-    # Brian2 asks the system for the time at every step, for a report that nobody reads here.
-    return "\n".join([*headers, "#define clock() clock_t(0)", *parts, ""])

@@ -1,8 +1,9 @@
 """What the standalone simulators share: moving a network to their device, and building it."""
 
+import re
 import shlex
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,3 +82,37 @@ def refreshing_macro(cables: Iterable[Any]) -> str:
     """Code objects get their names in ``run``, by when a trial's own lines must have been given."""
     calls = "".join(f" _before_run_{cable.name}();" for cable in cables)
     return f"\n#define BRAINLEARN_REFRESH_CABLES{calls}\n"
+
+
+def as_one_unit(folder: Path, name: str) -> list[str]:
+    """Options for `make` with which the headers are read once, not for each of Brian2's files.
+
+    The support code of users' functions may clash in one unit, and then needs Brian2's own way.
+    """
+    sources = sorted(get_device().writer.source_files)
+    own = [each for each in sources if not Path(each).is_absolute() and (folder / each).exists()]
+    (folder / name).write_text(_one_translation_unit(folder, own))
+    return ["SRCS=" + " ".join([name, *sorted({*sources} - {*own})]), "DEPS="]
+
+
+def _one_translation_unit(folder: Path, sources: Sequence[str]) -> str:
+    headers: dict[str, None] = {}
+    parts, kernels = [], dict[str, int]()
+    for position, name in enumerate(sorted(sources, key=lambda name: "after_run" in name)):
+        text = (folder / name).read_text()
+        headers |= dict.fromkeys(re.findall(r"^\s*(#include.*)$", text, re.MULTILINE))
+        if not name.startswith("code_objects/"):
+            parts.append(f'#include "{name}"')
+            continue
+        # Every code object has its own copy of the support code.
+        # But what follows a run on a GPU launches a kernel of the code object that it belongs to.
+        own = re.findall(r"__global__ void\s+(_reset_\w+)", text)
+        borrowed = "".join(f"using unit_{at}::{k};" for k, at in kernels.items() if k in text)
+        kernels |= dict.fromkeys(own, position)
+        parts.append(f'namespace unit_{position} {{{borrowed}\n#include "{name}"\n}}')
+        macros = re.findall(r"^\s*#define\s+(\w+)", text, re.MULTILINE)
+        parts += [f"#undef {macro}" for macro in macros]
+        for function in re.findall(r"^void (_\w+)\(\)", text, re.MULTILINE):
+            parts.append(f"void {function}() {{ unit_{position}::{function}(); }}")
+    # Brian2 asks the system for the time at every step, for a report that nobody reads here.
+    return "\n".join([*headers, "#define clock() clock_t(0)", *parts, ""])

@@ -3,7 +3,7 @@
 import re
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import sys
 from pathlib import Path
 
 NVIDIA_HEADER = r'#include\s*[<"](?:thrust/\w+|curand\w*|cuda|cuda_profiler_api)\.h[>"]'
@@ -19,7 +19,7 @@ for path in [*sources, *Path().rglob("*.h")]:
     barriers = int("push_spikes" in path.name or "__syncthreads" in text)
     path.write_text(re.sub(r"(\w+)<<<(.*?)>>>", rf"host::launch(\1, {barriers}, \2)", text))
 header = shutil.copy(Path(__file__).with_name("host_runtime.h"), ".")
-compile_with(header)
-with ThreadPoolExecutor(2) as pool:
-    list(pool.map(lambda path: compile_with("-include", header, "-c", "-xc++", path), sources))
-compile_with(*Path().glob("*.o"), "-o", "main")
+together = [word[5:].split() for word in sys.argv if word.startswith("SRCS=")]
+if not together:
+    sys.exit("the files did not build as one unit")
+compile_with("-include", header, "-xc++", *together[0], "-o", "main")

@@ -24,7 +24,7 @@ from brainlearn.brian.simulate.cuda import workarounds
 from brainlearn.brian.simulate.cuda.tools import load_brian2cuda
 from brainlearn.brian.simulate.files import CPP_SUPPORT, write_arrays
 from brainlearn.brian.simulate.setup import Setup
-from brainlearn.brian.simulate.standalone import make, move_to_device, refreshing_macro
+from brainlearn.brian.simulate.standalone import as_one_unit, make, move_to_device, refreshing_macro
 
 # brian2cuda keeps each array twice: `name` on the host and `devname` on the GPU.
 _CUDA_SUPPORT = """
@@ -131,7 +131,7 @@ def _build(setup: Setup, folder: Path) -> None:
     (folder / "brainlearn_files.h").write_text(support)
     device.build(str(folder), compile=False, run=False)
     workarounds.patch_sources(net, folder)
-    make("cuda_standalone", folder, ["-j"])
+    make("cuda_standalone", folder, as_one_unit(folder, "whole.cu"), ["-j"])
 
 
 def _repeats(synapses: Synapses) -> bool:
