@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from brainlearn.gradients.derivative import (
     as_if_silent,
@@ -36,6 +37,7 @@ from brainlearn.ir import (
 )
 
 
+@lru_cache(1024)  # since every call of a mirror asks
 def gradient_of(array: Array) -> Array:
     role = Role.TOTAL if array.role is Role.SHARED else array.role
     # One number that sums a term from every neuron, step and trial needs the wider type.
@@ -119,6 +121,13 @@ def _if_silent(operation: Operation, event: Expr) -> Operation:
     return replace(operation, stores=tuple(stores))
 
 
+def _fired_in_one_pass(parts: list[Operation], event: Expr) -> list[Operation]:
+    """They read the same synapses and share most of their arithmetic. Only the last overwrites."""
+    stores = tuple(store for part in parts if part.event is event for store in part.stores)
+    others = [part for part in parts if part.event is not event]
+    return [*others, replace(parts[-1], stores=stores)]
+
+
 def _without_zero_terms(node: Expr) -> Expr:
     return as_expr(0.0) if node.op == "mul" and is_zero(node) else node
 
@@ -164,6 +173,8 @@ class Adjoint:
         parts = [self._reverse(triggered, self._varied)]
         if event is not None and event.array in self._varied:
             parts = [*self._to_events(operation, event), *parts]
+            if not operation.entangled:
+                parts = _fired_in_one_pass(parts, event)
         saves, restores = [], []
         for store in operation.stores:
             if store.array in self._rewound:

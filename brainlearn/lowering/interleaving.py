@@ -26,9 +26,17 @@ def scattered(loop: LoopOrProduct) -> list[Expr]:
     ]
 
 
+def _sweeps_most_rows(loop: LoopOrProduct) -> bool:
+    """So does the gradient of what silent neurons would have delivered, even if it is sampled."""
+    if not isinstance(loop, Loop) or loop.event is None:
+        return True
+    synapses = loop.columns * (1 if loop.starts else loop.rows)
+    return loop.is_for_spikes and not any(each.of and len(each) == synapses for each in loop.arrays)
+
+
 def interleave(kernel: Kernel) -> Kernel:
-    each_tick = (x for x in kernel.tick if not isinstance(x, Loop) or x.event is None)
-    plain = {*kernel.resident, *(array for loop in each_tick for array in loop.arrays)}
+    sweeps = filter(_sweeps_most_rows, kernel.tick)
+    plain = {*kernel.resident, *(array for loop in sweeps for array in loop.arrays)}
     groups: dict[tuple[str, int], list[Array]] = {}
     for array in dict.fromkeys(each.array for loop in kernel.tick for each in scattered(loop)):
         if array.role is Role.STATE and array not in plain and len(array) < _TOO_MANY_TO_INDEX:

@@ -94,12 +94,13 @@ class Planner:
         self._end = [_copy(boundary(array, "end"), array) for array in self.state]
         self.arrays = arrays_of([*self._begin, *self._tick, *self._end])
 
-    def plan(self, wanted: Iterable[Array]) -> Plan:
+    def plan(self, wanted: Iterable[Array], lean: bool = False) -> Plan:
+        """A ``lean`` one has the smallest tape, whatever must then be worked out again."""
         varied = varied_arrays([*self._begin, *self._tick, *self._end], wanted)
         rewound = rewound_arrays(self._tick, varied)
         resident = tuple(filter(is_resident, self.state))
         begin, unbegin = Adjoint(varied)(_but_for(resident, self._begin))
-        too_costly = _DEARER_THAN_MEMORY if self._for_cpu else ()
+        too_costly = _DEARER_THAN_MEMORY if self._for_cpu and not lean else ()
         tick, untick = Adjoint(varied, rewound, set(self.state), too_costly)(self._tick)
         end, unend = Adjoint(varied)(_but_for(resident, self._end))
         unend += [_copy(each, boundary(each, "end")) for each in rewound if each not in resident]

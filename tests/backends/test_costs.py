@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 from brian2 import ms, second
-from oracles import assert_close, assert_same_gradients
+from oracles import assert_close, assert_same_gradients, gradients
 
 import brainlearn as bl
-from brainlearn.backends.kernels import records, waiting
+from brainlearn.backends.kernels import memory, records, runs, waiting
 
 SPIKING = {"threshold": "v > 1", "reset": "v = 0", "method": "euler"}
 
@@ -39,6 +39,29 @@ def test_values_at_spikes_are_gathered_a_few_steps_at_a_time(monkeypatch):
     net.run(6 * ms)
     assert_close(out.at_events(spikes, "v"), np.tile(spikes.v, 2))
     assert_close(out[spikes].v[1][out[spikes].spikes[1] > 0], spikes.v[:])
+
+
+def test_exponentials_leave_the_tape_before_a_run_is_repeated(monkeypatch):
+    cells = bl.load_equations("hodgkin_huxley").group(64, dt=0.02 * ms)
+    cells.I = "0.1*rand()*amp/meter**2"
+    model = bl.mirror(b2.Network(cells), train=cells.I, dtype=torch.float64, backend="cpp")
+    made = []
+    monkeypatch.setattr(runs, "Segments", lambda *a: made.append(memory.Segments(*a)) or made[-1])
+    expected, roomy = gradients(model, duration=4 * ms), made[-1]
+    monkeypatch.setattr(memory, "TAPE_BUDGET", roomy.tape_bytes - 1)
+    assert_close(gradients(model, duration=4 * ms)[0], expected[0], 1e-12)
+    assert len(made[-1]) == 1 and made[-1].tape_bytes < 0.7 * roomy.tape_bytes
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_launches_grow_only_while_they_are_brief(backward, monkeypatch):
+    now, spans = [0.0], []
+    monkeypatch.setattr(waiting.time, "perf_counter", lambda: now[0])
+    for first, end in waiting.paced(3, 103, 4, 1000, backward):
+        spans.append(range(first, end))
+        now[0] += len(spans) == 2  # the second takes a second
+    assert [*map(len, spans)] == [4, 32, 4, 32, 28]
+    assert [tick for span in spans[:: -1 if backward else 1] for tick in span] == [*range(3, 103)]
 
 
 def test_only_a_long_wait_is_announced(monkeypatch, capsys):

@@ -95,6 +95,37 @@ def test_checkpoints_and_short_launches_leave_the_gradient_as_it_was(name, monke
         assert_close(ours, expected, 1e-12)
 
 
+@pytest.mark.parametrize("name", ["stdp", "mixed_delays"])
+def test_the_last_segment_is_recomputed_only_for_a_second_gradient(name, monkeypatch):
+    net, train = NETWORKS[name]()
+    model, launch, ticks = (
+        bl.mirror(net, None, train, {}, torch.float64, "cpp"),
+        runs.Run._launch,
+        [],
+    )
+
+    def counted(run, direction, tensors, states, tape, log, segment, *args, **options):
+        ticks.append(0 if direction else segment[1] - segment[0])
+        sizes.append(run._ticks * 3 * (run._compiled.tape_bytes + run._compiled.log_rate))
+        launch(run, direction, tensors, states, tape, log, segment, *args, **options)
+
+    def twice():
+        values = model(duration=40 * ms, trials=3).state.values.values()
+        loss = sum(each.square().sum() for each in values if each.requires_grad)
+        for _ in range(2):
+            ticks.clear()
+            yield torch.autograd.grad(loss, [*model.parameters()], retain_graph=True), sum(ticks)
+
+    sizes = []
+    monkeypatch.setattr(runs.Run, "_launch", counted)
+    (expected, _), _ = twice()
+    monkeypatch.setattr(memory, "TAPE_BUDGET", sizes[-1] * 2 // 3)
+    (first, spared), (second, whole) = twice()
+    assert 0 < spared < 0.6 * whole
+    for ours, theirs in zip([*first, *second], 2 * expected, strict=True):
+        assert_close(ours, theirs, 1e-12)
+
+
 def test_gradients_flow_back_through_a_carried_state(layered):
     model, x = mirror_of(layered), spikes()
     halves = model(x[:, 25:], state=model(x[:, :25]).state)
@@ -114,6 +145,21 @@ def test_graphs_that_are_alive_together_keep_their_own_tapes(layered):
     for _ in range(2):
         model(second)["cells"].v.sum().backward()
         assert_close(torch.autograd.grad(loss, weights, retain_graph=True)[0], expected, 0)
+
+
+def test_memory_is_used_again_only_when_its_results_are_gone(layered, monkeypatch):
+    model, first, second = mirror_of(layered), spikes(), spikes()
+    weights = next(model.parameters())
+
+    def results(x):
+        v = model(x)["cells"].v
+        return v, model(x).state.values["cells.v"], *torch.autograd.grad(v.sum(), weights)
+
+    expected = [results(first), results(second)]
+    monkeypatch.setattr(memory, "_WORTH_REUSING", range(2**30))
+    results(second)
+    for ours, theirs in zip([results(first), results(second)], expected, strict=True):
+        assert all(map(torch.equal, ours, theirs))
 
 
 def test_a_tape_outlives_hooks_that_detach_what_autograd_saves(layered):

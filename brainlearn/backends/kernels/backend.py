@@ -11,7 +11,7 @@ from torch import Tensor
 from brainlearn.backends.call import Call, Outcome
 from brainlearn.backends.kernels.compiled import Compiled
 from brainlearn.backends.kernels.launch import Checks, Target
-from brainlearn.backends.kernels.memory import TapePool
+from brainlearn.backends.kernels.memory import Pool, is_within_budget
 from brainlearn.backends.kernels.records import InPlaceOf, set_bits, spread_out, unpacked
 from brainlearn.backends.kernels.runs import Run
 from brainlearn.ir import Array, Constants, DType, Program, Role, Schedule, refuse_second_derivative
@@ -24,7 +24,7 @@ class KernelBackend:
     def __init__(
         self, program: Program, constants: Constants, changing: frozenset[str], target: Target
     ) -> None:
-        self.name, self._target, self._pool = target.name, target, TapePool()
+        self.name, self._target, self._pool = target.name, target, Pool()
         self._planner = Planner(program, constants, changing, for_cpu=target.name == "cpp")
         self._starts = {boundary(array, "start"): array for array in self._planner.state}
         self._as_held = {k: replace(array, dtype=k.dtype) for k, array in self._starts.items()}
@@ -36,7 +36,7 @@ class KernelBackend:
             for array in self._planner.arrays
             if array.role in (Role.SHARED, Role.TRIAL, Role.SERIES) and array not in self._outputs
         ]
-        self._compiled: dict[frozenset[Array], Compiled] = {}
+        self._compiled: dict[tuple[frozenset[Array], bool], Compiled] = {}
         self._tick_tables: tuple[Schedule | None, dict[Array, Tensor]] = None, {}
 
     def run(self, call: Call) -> Outcome:
@@ -47,10 +47,7 @@ class KernelBackend:
         wanted = [
             a for a, value in given.items() if value.requires_grad and torch.is_grad_enabled()
         ]
-        key = frozenset(wanted)
-        if key not in self._compiled:
-            self._compiled[key] = Compiled(self._planner.plan(wanted), self._target, call.real)
-        compiled = self._compiled[key]
+        compiled = self._compiled_for(wanted, call)
         run = Run(compiled, call, self._outputs, self._at_events, wanted, self._pool)
         checks, needed = (
             self._target.checks(),
@@ -65,6 +62,17 @@ class KernelBackend:
         leaves = (given[array].to_dense() for array in wanted)
         results = dict(zip(self._outputs, _Simulate.apply(run, arguments, *leaves), strict=True))
         return self._outcome(results, arguments, call.real, checks)
+
+    def _compiled_for(self, wanted: list[Array], call: Call) -> Compiled:
+        """A lean tape costs less than running the forward pass twice."""
+        rows = call.trials * max(map(len, call.schedule.steps.values()))
+        for lean in False, True:
+            if (key := (frozenset(wanted), lean)) not in self._compiled:
+                plan = self._planner.plan(wanted, lean)
+                self._compiled[key] = Compiled(plan, self._target, call.real)
+            if is_within_budget(rows * self._compiled[key].tape_bytes):
+                break
+        return self._compiled[key]
 
     def _outcome(
         self,

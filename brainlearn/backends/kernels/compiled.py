@@ -6,7 +6,7 @@ from brainlearn.backends.kernels.launch import Job, Launch, Target
 from brainlearn.backends.kernels.names import Names
 from brainlearn.backends.kernels.waiting import saying_so
 from brainlearn.gradients import gradient_of
-from brainlearn.ir import OPERATORS, DType, Typing, Varies, walk
+from brainlearn.ir import OPERATORS, Typing, Varies, walk
 from brainlearn.lowering import ConvolutionProduct, Loop, LoopOrProduct, Plan, Product
 
 _LANES, _COST_OF_A_FUNCTION = 8, 12
@@ -32,8 +32,7 @@ def _usual_work(loop: LoopOrProduct) -> int:
         return 0
     if loop.event is None:
         return _work(loop)
-    sampled = all(store.array.of and store.array.of.dtype is DType.EVENT for store in loop.stores)
-    return _work(loop) // (20 if sampled else 1000)
+    return _work(loop) // (20 if loop.is_for_spikes else 1000)
 
 
 class Compiled:

@@ -13,19 +13,19 @@ from brainlearn.backends.kernels.compiled import Compiled
 from brainlearn.backends.kernels.launch import with_unit_stride
 from brainlearn.backends.kernels.memory import (
     Form,
+    Pool,
     Segments,
-    TapePool,
     refuse_if_too_large,
-    zeros,
     zeros_together,
 )
 from brainlearn.backends.kernels.names import flag_words, is_flags
 from brainlearn.backends.kernels.records import ValuesAtEvents
+from brainlearn.backends.kernels.waiting import paced
 from brainlearn.gradients import gradient_of
 from brainlearn.ir import Array, DType, Role
 from brainlearn.lowering import boundary
 
-# For each core, a launch covers this many instructions, so that Ctrl-C gets through in a second.
+# For each core, the instructions of a launch that is sure to be short, even if every neuron fires.
 _WORK_PER_LAUNCH = 2 * 10**9
 _LOG_HEADER, _NO_LOG = 64, torch.empty(0, 0, device="cpu")
 
@@ -43,7 +43,7 @@ class Run:
         outputs: list[Array],
         at_events: Mapping[Array, Array],
         wanted: list[Array],
-        pool: TapePool,
+        pool: Pool,
     ) -> None:
         self._compiled, self._wanted, self._pool = compiled, wanted, pool
         self.outputs, self.varied, self._at_events = outputs, compiled.plan.varied, at_events
@@ -99,15 +99,13 @@ class Run:
     def _bytes(self, array: Array) -> int:
         return math.prod(self._held_shape(array)) * self._dtype(array).itemsize
 
-    def _zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        return zeros(shape, dtype, self.device)
-
     def _with_states(
         self, direction: int, forms: dict[Array, Form]
     ) -> tuple[Tensor, dict[Array, Tensor]]:
         """Zeros for the state of a kernel, and for some arrays besides."""
         own = (self._trials, self._compiled.state_bytes[direction]), torch.uint8
-        found = zeros_together({None: own} | forms, self.device)
+        allocate = partial(self._pool.zero_bytes, f"state {direction}")
+        found = zeros_together({None: own} | forms, self.device, allocate)
         return found[None], {array: found[array] for array in forms}
 
     def _resident(self, states: Tensor, direction: int, array: Array) -> Tensor | None:
@@ -129,7 +127,9 @@ class Run:
             shape = self._held_shape(array)
             shape = (shape[0], values.ticks, shape[2]) if array in self._at_events else shape
             if array.clock:
-                arguments[array] = torch.empty(shape, dtype=self._dtype(array), device=self.device)
+                arguments[array] = self._pool.empty(
+                    array.name, shape, self._dtype(array), self.device
+                )
             else:
                 finals[array] = shape, self._dtype(array)
         states, ends = self._with_states(0, finals)
@@ -139,24 +139,25 @@ class Run:
             place, start = self._resident(states, 0, array), boundary(array, "start")
             if place is not None and start in arguments:
                 place.copy_(arguments[start])
-        whole = bool(self._wanted) and len(segments) == 1
         kept = states
         if self._wanted:
             kept = self._pool.take(
                 "tape", segments.tape_bytes + segments.checkpoint_bytes, self.device
             )
-        log = self._log(segments.log_capacity if whole else 0)
-        launch = partial(self._launch, 0, tensors, states, kept, log, taped=whole)
+        log, scrap = self._log(segments.log_capacity if self._wanted else 0), _NO_LOG
+        launch = partial(self._launch, 0, tensors, states, kept)
         if len(segments) > 1:
-            launch((0, 0), begins=True)
+            launch(scrap := self._log(0), (0, 0), begins=True)
         logged = []
         for number, segment in enumerate(segments):
             if len(segments) > 1:
                 segments.checkpoint(kept, number).copy_(states)
             last = number == len(segments) - 1
-            launch(segment, begins=len(segments) == 1, ends=last, values=(values, arguments))
-            logged.append(int(_counts(log).max()) if len(log) else 0)
+            own, taped = log if last else scrap, last and bool(self._wanted)
+            launch(own, segment, taped, len(segments) == 1, last, (values, arguments))
+            logged.append(int(_counts(own).max()) if len(own) else 0)
         compiled.log_rate, self._most_logged = sum(logged) // max(self._ticks, 1), max(logged)
+        self._holds_last = self._most_logged <= segments.log_capacity
         if not segments.can_hold(self._most_logged):
             compiled.log_rate = self._most_logged // segments.length + 1
             return None
@@ -205,15 +206,18 @@ class Run:
             place = self._resident(states, 1, gradient_of(starts.get(array, array)))
             sums.append(zeroed[gradient_of(array)] if place is None else place)
         tensors = [with_unit_stride(arguments[array]) for array in compiled.arguments[1]]
-        if replays := len(segments) > 1:
-            replay, replayed = self._replay_arguments(arguments), self._with_states(0, {})[0]
-            log = self._log(self._most_logged)
+        if len(segments) > 1:
+            replay, shape = self._replay_arguments(arguments), segments.checkpoint(tape, 0).shape
+            replayed = self._pool.empty("replay", shape, torch.uint8, self.device)
+            if self._most_logged > segments.log_capacity:
+                log = self._log(self._most_logged)
         for number, segment in reversed(list(enumerate(segments))):
-            if replays:
+            last = number == len(segments) - 1
+            if not (last and self._holds_last):
+                self._holds_last = False  # should there be a second backward pass
                 replayed.copy_(segments.checkpoint(tape, number))
                 self._launch(0, replay, replayed, tape, log, segment, True)
-            first = number == len(segments) - 1
-            self._launch(1, tensors, states, tape, log, segment, True, first, ends=number == 0)
+            self._launch(1, tensors, states, tape, log, segment, True, last, ends=number == 0)
         return [
             total if len(total) == shape[0] else total.sum(0, keepdim=True)
             for total, shape in zip(sums, shapes, strict=True)
@@ -222,7 +226,12 @@ class Run:
     def _replay_arguments(self, arguments: dict[Array, Tensor]) -> list[Tensor]:
         """A recomputed segment writes its records over one scrap row, not over the user's."""
         return [
-            self._zeros((self._trials, self._held_shape(array)[-1]), self._dtype(array))
+            torch.empty(
+                self._trials,
+                self._held_shape(array)[-1],
+                dtype=self._dtype(array),
+                device=self.device,
+            )
             if array in self.outputs
             else with_unit_stride(arguments[array])
             for array in self._compiled.arguments[0]
@@ -243,18 +252,18 @@ class Run:
     ) -> None:
         """Run a segment. Unless it is ``taped``, every tick writes over one row of the tape."""
         budget = _WORK_PER_LAUNCH * self._compiled.target.speed
-        stride = max(budget // (self._trials * self._compiled.work), 1)
-        stride = min(stride, values[0].ticks) if values else stride
-        firsts = range(*segment, stride) or range(segment[0], segment[0] + 1)
+        safe = max(budget // (self._trials * self._compiled.work), 1)
+        spans = paced(*segment, safe, values[0].ticks if values else self._ticks, bool(direction))
+        start, finish = segment[::-1] if direction else segment
         if len(log) and not direction:
             _counts(log).zero_()
-        for done, first in enumerate(firsts[::-1] if direction else firsts):
+        for first, end in spans:
             job = replace(
                 self._jobs[direction],
-                begins=begins and done == 0,
+                begins=begins and start in (first, end),
                 first_tick=first,
-                end_tick=min(first + stride, segment[1]),
-                ends=ends and done == len(firsts) - 1,
+                end_tick=end,
+                ends=ends and finish in (first, end),
                 states=states.data_ptr(),
                 tape=tape.data_ptr(),
                 tape_first_tick=segment[0],
@@ -266,7 +275,7 @@ class Run:
             )
             self._launches[direction](job, tensors)
             if values:
-                values[0].keep(values[1], first, job.end_tick)
+                values[0].keep(values[1], first, end)
 
 
 def _counts(log: Tensor) -> Tensor:

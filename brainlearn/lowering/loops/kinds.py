@@ -2,7 +2,19 @@
 
 from dataclasses import dataclass
 
-from brainlearn.ir import ROW, Action, Array, Expr, Footprint, Role, Store, Varies, loads, offset_of
+from brainlearn.ir import (
+    ROW,
+    Action,
+    Array,
+    DType,
+    Expr,
+    Footprint,
+    Role,
+    Store,
+    Varies,
+    loads,
+    offset_of,
+)
 
 
 def is_distinct(index: Expr) -> bool:
@@ -45,6 +57,11 @@ class Loop:
     def serial(self) -> bool:
         """Whether the elements of a row must run one after another."""
         return any(s.may_overwrite_another and not is_distinct(s.index) for s in self.stores)
+
+    @property
+    def is_for_spikes(self) -> bool:
+        """Whether it gives nothing but the gradient of events."""
+        return all(store.array.of and store.array.of.dtype is DType.EVENT for store in self.stores)
 
     @property
     def arrays(self) -> list[Array]:

@@ -51,7 +51,7 @@ def test_a_step_makes_few_calls_and_reads_once(key, monkeypatch):
     gpu, task = IdleGpu(), tasks.task(key, batch=2, steps=20)
     monkeypatch.setattr(cuda, "_gpu", lambda device: gpu)
     monkeypatch.setitem(choose._DEVICES, "cuda", "cpu")
-    monkeypatch.setattr("brainlearn.backends.kernels.memory.TapePool.take", as_on_a_gpu)
+    monkeypatch.setattr("brainlearn.backends.kernels.memory.Pool.take", as_on_a_gpu)
     parts = workloads.build(task, tasks.make_data(task), backend="cuda")
 
     def step():
