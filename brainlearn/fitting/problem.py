@@ -122,10 +122,3 @@ class Problem:
         """``points`` is (starts, parameters), in fractions of the way between the bounds."""
         pairs = zip(self.ranges.items(), points.T, strict=True)
         return {name: bounds.at(fractions) for (name, bounds), fractions in pairs}
-
-
-def check_counts(**counts: tuple[Any, int]) -> None:
-    """Each name has a count, and the least that it may be."""
-    for name, (count, least) in counts.items():
-        if not isinstance(count, int | np.integer) or count < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")

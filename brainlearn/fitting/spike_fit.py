@@ -13,14 +13,14 @@ from tqdm import tqdm
 from brainlearn.brian import callers_namespace
 from brainlearn.fitting.copies import Copies
 from brainlearn.fitting.evolution import WIDELY, evolve
-from brainlearn.fitting.problem import Problem, check_counts
+from brainlearn.fitting.problem import Problem
 from brainlearn.fitting.result import Fit, conclude
 from brainlearn.fitting.spikes import Spikes, simulated
 from brainlearn.fitting.sweeps import is_one_sweep
 from brainlearn.fitting.targets import Stimulus, read_stimulus
 from brainlearn.host import on_host
 from brainlearn.model import SpikeTimes, in_seconds
-from brainlearn.searching import FEWEST_CANDIDATES
+from brainlearn.searching import FEWEST_CANDIDATES, check_counts
 
 
 class SpikeFit(Fit):

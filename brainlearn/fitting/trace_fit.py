@@ -17,13 +17,13 @@ from brainlearn.fitting.copies import Copies
 from brainlearn.fitting.dendrites import DendriticCopies
 from brainlearn.fitting.descent import descend
 from brainlearn.fitting.evolution import NEARBY, ROUNDING, WIDELY, evolve
-from brainlearn.fitting.problem import Problem, check_counts
+from brainlearn.fitting.problem import Problem
 from brainlearn.fitting.result import Fit, conclude
 from brainlearn.fitting.sweeps import is_one_sweep
 from brainlearn.fitting.traces import Traces, sampled
 from brainlearn.host import on_host
 from brainlearn.model import SEARCH_INSTEAD, in_seconds
-from brainlearn.searching import FEWEST_CANDIDATES
+from brainlearn.searching import FEWEST_CANDIDATES, check_counts
 
 
 class TraceFit(Fit):

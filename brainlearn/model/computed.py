@@ -72,11 +72,6 @@ class ComputedValue(TrainedValue):
         """The module runs once, since it may be costly or random."""
         return cache(partial(self._decoded, self.raw))
 
-    def free_elements(self) -> np.ndarray:
-        raise ValueError(
-            f"'{self.selection.name}' comes from a module, whose parameters only a gradient trains"
-        )
-
     def _factor(self, values: np.ndarray) -> float:
         """By which the present values must be multiplied to give these."""
         with torch.no_grad():

@@ -1,6 +1,6 @@
 """Run many candidates for a mirror's trained values as one batch, on shared noise."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -36,6 +36,23 @@ def _as_inputs(program: Program, trained: Sequence[TrainedValue]) -> Program:
     )
 
 
+def _take(value: TrainedValue, rows: Mapping[Tensor, Tensor], candidate: int) -> None:
+    for parameter in value.parameters():
+        parameter.copy_(rows[parameter][candidate])
+
+
+def _decoded(value: TrainedValue, rows: Mapping[Tensor, Tensor], count: int) -> Tensor:
+    """The values of each candidate, as (candidates, size)."""
+    if [name for name, _ in value.named_parameters()] == ["raw"]:
+        return torch.func.functional_call(value, {"raw": rows[value.raw]}, ())
+    found = []
+    for candidate in range(count):  # a user's module need not take a batch
+        _take(value, rows, candidate)
+        with torch.random.fork_rng(devices=[]):  # its noise is shared too
+            found.append(value())
+    return torch.stack(found)
+
+
 class Candidates:
     """Each candidate gets the same ``tensors``, trials and noise."""
 
@@ -53,23 +70,23 @@ class Candidates:
         self._model, self._tensors = model, tensors
         # Trials share their delays, so candidates for those run one at a time.
         self._delays = [each for each in model.trained if each.selection.name.kind is Kind.DELAY]
-        others = [each for each in model.trained if each not in self._delays]
-        program = _as_inputs(model.program, others)
+        self._others = [each for each in model.trained if each not in self._delays]
+        program = _as_inputs(model.program, self._others)
         self._batched = model.variant(program, model.dtype, trained=self._delays)
         size = sum(map(len, program.state)) + sum(each[0].numel() for each in tensors)
         size += sum(len(a) * len(self._schedule.steps[str(a.clock)]) for a in program.records)
         self._at_once = 1 if self._delays else max(_BATCH_BYTES // (4 * self._trials * size + 1), 1)
 
-    def results(self, raws: Sequence[Tensor]) -> Iterator[Result | None]:
-        """``raws`` has (candidates, size) for each trained value. One that blew up gives None."""
-        for some in zip(*(each.split(self._at_once) for each in raws), strict=True):
-            count, values = len(some[0]), []
-            for value, raw in zip(self._model.trained, some, strict=True):
-                if value in self._delays:
-                    value.raw.copy_(raw[0])
-                else:
-                    own = torch.func.functional_call(value, {"raw": raw}, ())
-                    values.append(value.spread(own).repeat_interleave(self._trials, 0))
+    def results(self, rows: Mapping[Tensor, Tensor]) -> Iterator[Result | None]:
+        """``rows`` has each parameter's candidates. One that blew up gives None."""
+        for parts in zip(*(each.split(self._at_once) for each in rows.values()), strict=True):
+            count, some = len(parts[0]), dict(zip(rows, parts, strict=True))
+            values = [
+                value.spread(_decoded(value, some, count)).repeat_interleave(self._trials, 0)
+                for value in self._others
+            ]
+            for value in self._delays:
+                _take(value, some, 0)
             tensors = [torch.cat([each] * count) for each in self._tensors]
             keys = None if self._keys is None else np.tile(self._keys, (count, 1))
             with never_checked():

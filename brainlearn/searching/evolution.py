@@ -14,10 +14,8 @@ from tqdm.auto import tqdm
 from brainlearn.errors import DivergenceError
 from brainlearn.model import Mirror, Result
 from brainlearn.searching.candidates import Candidates
-from brainlearn.searching.strategy import FEWEST_CANDIDATES, Find, Strategy
-
-MOST_VALUES = 500
-_UNBOUNDED_SPREAD = 0.4  # of a parameter, which is of order 1
+from brainlearn.searching.space import Space
+from brainlearn.searching.strategy import FEWEST_CANDIDATES, Find, Strategy, check_counts
 
 
 @dataclass(frozen=True)
@@ -31,39 +29,6 @@ class Search:
     def __repr__(self) -> str:
         values = ", ".join(f"{name} = {value!s}" for name, value in self.values.items())
         return f"<Search with loss {self.loss:.4g} after {len(self.history)} generations: {values}>"
-
-
-class _Space:
-    """Points of the search: how far each free element has moved, in units of its first spread."""
-
-    def __init__(self, model: Mirror) -> None:
-        self._model, trained = model, model.trained
-        if not trained:
-            raise ValueError("the model trains nothing: name some values in bl.mirror's train=")
-        for value in trained:
-            value.check(value().cpu().numpy())
-        self._sizes = [len(value.raw) for value in trained]
-        self._start = torch.cat([value.raw for value in trained]).double().cpu().numpy()
-        self._free = np.concatenate([value.free_elements() for value in trained])
-        if not 0 < (count := int(self._free.sum())) <= MOST_VALUES:
-            raise ValueError(
-                f"a search takes 1 to {MOST_VALUES} numbers, and this model trains {count:,}. "
-                "Train it by gradient, or search for a few factors that scale its values."
-            )
-        ends = np.concatenate([value.raw_bounds() for value in trained])[self._free]
-        width = ends[:, 1] - ends[:, 0]
-        self._spread = np.where(np.isfinite(width) & (width > 0), width / 4, _UNBOUNDED_SPREAD)
-        self.bounds = (ends - self._start[self._free, None]) / self._spread[:, None]
-
-    def raws(self, points: np.ndarray) -> tuple[Tensor, ...]:
-        whole = np.tile(self._start, (len(points), 1))
-        whole[:, self._free] += points * self._spread
-        model = self._model
-        return torch.tensor(whole, dtype=model.dtype, device=model.device).split(self._sizes, 1)
-
-    def move_to(self, point: np.ndarray) -> None:
-        for value, raw in zip(self._model.trained, self.raws(point[None]), strict=True):
-            value.raw.copy_(raw[0])
 
 
 @torch.no_grad()
@@ -87,7 +52,8 @@ def search(
     Parameters
     ----------
     model
-        A mirror. The search starts from its present values.
+        A mirror. The search starts from its present values. It moves the parameters that an
+        optimiser would: those of a ``through`` module too, and none that is frozen.
     loss
         ``loss(out)`` gives a number from one candidate's results, in any way at all.
     tensors, duration, trials
@@ -105,12 +71,11 @@ def search(
     DivergenceError
         If every candidate blew up, or had a loss that is NaN or infinite. The model is unchanged.
     """
-    if generations < 1 or candidates < FEWEST_CANDIDATES:
-        raise ValueError(f"a search needs at least 1 generation, of {FEWEST_CANDIDATES} candidates")
-    space, batch = _Space(model), Candidates(model, tensors, duration, trials, seed)
+    check_counts(generations=(generations, 1), candidates=(candidates, FEWEST_CANDIDATES))
+    space, batch = Space(model), Candidates(model, tensors, duration, trials, seed)
 
     def losses_at(points: np.ndarray) -> np.ndarray:
-        results = batch.results(space.raws(points))
+        results = batch.results(space.at(points))
         return np.array([math.inf if out is None else _number(loss(out)) for out in results])
 
     start, random = np.zeros(len(space.bounds)), np.random.default_rng(seed)

@@ -1,7 +1,7 @@
 """CMA-ES that starts again elsewhere once it has settled."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from cmaes import CMA
@@ -11,6 +11,13 @@ _REACH = 4  # how many spreads from the first mean a restart may lie
 _PATIENCE = 15  # generations without progress, and one more for each number
 # Then a point is moved onto the bounds. With many numbers hardly any draw lies within them all.
 _DRAWS = 3
+
+
+def check_counts(**counts: tuple[Any, int]) -> None:
+    """Each name has a count, and the least that it may be."""
+    for name, (count, least) in counts.items():
+        if not isinstance(count, int | np.integer) or count < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")
 
 
 class Find(NamedTuple):

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 from brian2 import ms
+from torch import nn
+from torch.nn.utils import parametrize, prune
 
 import brainlearn as bl
 
@@ -75,3 +77,69 @@ def test_too_many_numbers_are_refused():
     cells = b2.NeuronGroup(501, "x : 1")
     with pytest.raises(ValueError, match="1 to 500 numbers, and this model trains 501"):
         bl.search(bl.mirror(b2.Network(cells), train=cells.x), float, duration=1 * ms)
+
+
+class Profile(nn.Module):
+    def __init__(self, height, width):
+        super().__init__()
+        self.height, self.width = (nn.Parameter(torch.tensor(x)) for x in (height, width))
+        self.places = nn.Parameter(torch.arange(600.0) / 100, requires_grad=False)
+
+    def forward(self):
+        return self.height * torch.exp(-((self.places / self.width) ** 2))
+
+
+def test_it_moves_the_parameters_of_a_module_that_two_values_share():
+    model = "dv/dt = (a - b*v/mV - v)/tau : volt\na : volt\nb : volt"
+    cells = b2.NeuronGroup(600, model, "euler", namespace={"tau": 4 * ms}, name="cells")
+    cells.a = cells.b = "2*mV*exp(-(i/150)**2)"
+    (net := b2.Network(cells)).store()
+    net.run(3 * ms, namespace={})
+    wanted = torch.tensor(cells.v_[:])
+    net.restore()
+    cells.namespace["tau"], module = 6 * ms, Profile(1e-3, 2.5)  # in SI units, so of unlike sizes
+    train = dict.fromkeys(["cells.a", "cells.b"], bl.Trainable(through=module))
+    mirror = bl.mirror(net, train=train | {"tau": within(1, 10)}, namespace={})
+
+    def loss(out):
+        return (out[cells].v - wanted).norm()
+
+    found = bl.search(mirror, loss, duration=3 * ms, generations=50, progress=False)
+    assert [module.height.item(), module.width.item()] == pytest.approx([2e-3, 1.5], rel=0.01)
+    assert abs(found.values["tau"] - 4 * ms) < 0.05 * ms
+    assert loss(mirror(duration=3 * ms)).item() == pytest.approx(found.loss, abs=1e-8)
+
+
+def test_a_module_may_give_a_delay():
+    (truth := pulsed(3, 7, 3)).run(15 * ms, namespace={})
+    net, module = pulsed(3, 7, 2), Profile(2.0, 1.0).requires_grad_(False)
+    module.places = nn.Parameter(torch.zeros(1), requires_grad=False)
+    module.height.requires_grad_()
+    delay = bl.Trainable((0 * ms, 5 * ms), scale=ms, through=module)
+    model = bl.mirror(net, train={net["link"].delay: delay}, namespace={})
+
+    def loss(out):
+        return abs(out["echo"].spike_trains()[0][0] - truth["echo"].t[0])
+
+    bl.search(model, loss, duration=15 * ms, generations=5, enough=1e-9, progress=False)
+    assert module.height.item() == pytest.approx(3, abs=0.06) and module.width == 1
+
+
+@pytest.mark.parametrize("how", ["pruned", "parametrized", "frozen"])
+def test_it_moves_what_an_optimiser_would(how):
+    cells = b2.NeuronGroup(2, "dv/dt = (a + b - v)/ms : 1\na : 1\nb : 1", "exact")
+    cells.a, cells.b = 1, 0.5
+    model = bl.mirror(b2.Network(cells), train=[cells.a, cells.b])
+    if how == "pruned":
+        prune.custom_from_mask(model.trained[0], "raw", torch.tensor([1, 0]))
+    elif how == "parametrized":
+        parametrize.register_parametrization(model.trained[0], "raw", nn.Softplus())
+    model.trained[1].requires_grad_(False)
+    options = {"duration": 20 * ms, "generations": 20, "progress": False}
+    bl.search(model, lambda out: (out[cells].v - 2).square().sum(), **options)
+    assert model.value(cells.a) == pytest.approx([1.5, 1.5 * (how != "pruned")], abs=0.01)
+    assert (model.value(cells.b) == 0.5).all()
+    with pytest.raises(ValueError, match="masked or frozen"):
+        bl.search(model.requires_grad_(False), float, **options)
+    with pytest.raises(ValueError, match="generations must be a whole number"):
+        bl.search(model, float, generations=1e2)

@@ -101,5 +101,3 @@ def test_what_cannot_be_done_is_named(net):
     model = tied(net, LowRank())
     with pytest.raises(ValueError, match="comes from a module"):
         model.from_brian(net)
-    with pytest.raises(ValueError, match="comes from a module"):
-        bl.search(model, lambda out: out["cells"].v.sum(), duration=1 * ms)
