@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import DimensionMismatchError, EventMonitor, Quantity, second
+from brian2 import DimensionMismatchError, EventMonitor, PopulationRateMonitor, Quantity, second
 from brian2.units.fundamentalunits import get_or_create_dimension
 from torch import Tensor
 
-from brainlearn.model import SpikeTimes, Values, plain, step_of
+from brainlearn.model import TOLERANCE, SpikeTimes, Values, plain, step_of
 
 
 def is_neo(given: Any, kind: str) -> bool:
@@ -125,3 +125,23 @@ def spike_times_of(given: Any) -> SpikeTimes:
     if isinstance(given, Tensor):
         return _from_tensor(given)
     return _from_trains(_trials_of(given.segments if is_neo(given, "Block") else given))
+
+
+def population_of(given: Any) -> SpikeTimes:
+    """Spikes that are only to be counted over all neurons, which a rate monitor can give too."""
+    if isinstance(given, PopulationRateMonitor):
+        return _from_rates(np.array(given.t_[:]), torch.tensor(given.rate_[:], device="cpu")[None])
+    # A state monitor's variable of that name has an axis for neurons.
+    if isinstance(given, Values) and dir(given) == ["rate", "t"] and given.rate.dim() == 2:
+        return _from_rates(given.t.cpu().numpy(), given.rate)
+    return spike_times_of(given)
+
+
+def _from_rates(times: np.ndarray, rates: Tensor) -> SpikeTimes:
+    """One neuron that stands for the mean, with a fraction of a spike in each step."""
+    if len(times) < 2 or np.ptp(np.diff(times)) > TOLERANCE:
+        raise ValueError("a rate monitor must have run for some steps, with one dt and no pause")
+    dt, none = np.ptp(times) / (len(times) - 1), np.zeros(0, int)
+    start, stop = (np.full(len(rates), edge) for edge in (times[0], times[-1] + dt))
+    like, dense = rates.new_zeros(()), lambda: (times, rates[..., None] * dt)
+    return SpikeTimes(none, none, times[:0], 1, start, stop, like, dense)

@@ -7,7 +7,7 @@ import torch
 from brian2 import Hz, Quantity, have_same_dimensions, ms
 from torch import Tensor
 
-from brainlearn.metrics.sources import spike_times_of
+from brainlearn.metrics.sources import population_of, spike_times_of
 from brainlearn.model import TOLERANCE, Window, in_hertz, in_seconds
 
 
@@ -26,9 +26,11 @@ def psth(spikes: Any, bin: Quantity, window: Window | None = None) -> Tensor:
 def population_rate(spikes: Any, bin: Quantity, window: Window | None = None) -> Tensor:
     """Each trial's rate in Hz, averaged over the neurons, as ``(trials, bins)``.
 
+    This, and so `spectrum` and `band_power`, also take a ``PopulationRateMonitor`` or its result.
+
     Gradient: as for `psth`.
     """
-    trains, width = spike_times_of(spikes).within(window), in_seconds(bin, "bin")
+    trains, width = population_of(spikes).within(window), in_seconds(bin, "bin")
     return trains.counts(width, by_neuron=False)[..., 0] / (trains.neurons * width)
 
 

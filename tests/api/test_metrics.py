@@ -87,6 +87,28 @@ def test_spectra(run, resolution):
     )
 
 
+def test_a_rate_monitor_gives_the_spectrum_of_its_spikes():
+    b2.prefs.codegen.target = "numpy"
+    cells = noisy_cells(8, 1.2)["spikes"].source
+    spikes, rate = b2.SpikeMonitor(cells[2:]), b2.PopulationRateMonitor(cells[2:])
+    net = b2.Network(cells, spikes, rate)
+    with pytest.raises(ValueError, match="must have run"):
+        metrics.spectrum(rate)
+    net.run(100 * ms, namespace={})
+    theirs = welch_psd(rate.rate_[:], fs=2000 * pq.Hz)[1]
+    same(metrics.spectrum(rate, 0.5 * ms)[1][0], theirs)
+    model = bl.mirror(net, train="mu", dtype=torch.float64)
+    out = model(duration=100 * ms, trials=2)
+    for window in None, ([110, 120.5] * ms, [180, 190.5] * ms):
+        ours, counted = (
+            metrics.band_power(out[each], 20 * Hz, 200 * Hz, window=window)
+            for each in (rate, spikes)
+        )
+        same(ours, counted.detach())
+    slopes = (torch.autograd.grad(x.sum(), model.parameters(), None, True) for x in (ours, counted))
+    same(*(each[0] for each in slopes))
+
+
 def test_windows_align_trials(run):
     spikes, trains = run
     starts = np.array([0, 100, 155.5])
