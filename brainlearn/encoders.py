@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data._utils import collate as collating
 
 from brainlearn.host import on_host
-from brainlearn.model import clocked, common_step, plain
+from brainlearn.model import clocked, common_step, in_seconds, plain
 
 # Brian2's allowance, in steps, for a time that rounding has put just before its step.
 _SLACK = 1e-3
@@ -118,7 +118,7 @@ def events(
         if isinstance(recording, tuple | list):
             times = _from_start(times, 1.0, start)
         else:
-            tick = _tick(times, step, trial) if unit is None else _seconds(unit, "unit")
+            tick = _tick(times, step, trial) if unit is None else in_seconds(unit, "unit")
             times = _from_start(times, tick, start)
             if start is None:
                 _refuse_late_start(times, duration, trial)
@@ -197,7 +197,7 @@ def _from_start(times: np.ndarray, tick: float, start: Any) -> np.ndarray:
 
 def _refuse_late_start(times: np.ndarray, duration: Quantity, trial: int) -> None:
     first = times.min(initial=math.inf)
-    latest = math.inf if duration is None else _seconds(duration, "duration")
+    latest = math.inf if duration is None else in_seconds(duration, "duration")
     if len(times) and (first >= latest or first > max(1, times.max() - first)):
         raise ValueError(
             f"the first event of recording {trial} comes only at {first * second}, as on a "
@@ -259,15 +259,9 @@ def _rows(values: Any, name: str) -> Tensor:
     return rows.double()
 
 
-def _seconds(time: Quantity, name: str) -> float:
-    if not have_same_dimensions(time, second) or not 0 < float(time) < math.inf:
-        raise ValueError(f"{name} must be a positive time, as in 1*ms, not {time!r}")
-    return float(time)
-
-
 def _step(dt: Quantity) -> float:
-    return _seconds(defaultclock.dt if dt is None else dt, "dt")
+    return in_seconds(defaultclock.dt if dt is None else dt, "dt")
 
 
 def _steps(duration: Quantity, step: float) -> int:
-    return max(math.ceil(_seconds(duration, "duration") / step - _SLACK), 1)
+    return max(math.ceil(in_seconds(duration, "duration") / step - _SLACK), 1)

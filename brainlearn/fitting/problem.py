@@ -16,6 +16,7 @@ from brainlearn.brian import (
     part_of,
     stored_names,
 )
+from brainlearn.metrics.sources import with_brian_units
 from brainlearn.model import Trainable
 
 
@@ -110,7 +111,7 @@ class Problem:
             raise ValueError(f"'{name}' cannot be fitted: it is the input, or is computed")
         if np.shape(pair) != (2,) or any(bound is None for bound in pair):
             raise ValueError(f"the bounds of '{name}' must be (low, high), not {pair!r}")
-        low, high = (Quantity(bound, dtype=float) for bound in pair)
+        low, high = map(with_brian_units, pair)
         dim = get_dimensions(units if units is not None else high if float(high) else low)
         for bound in low, high:
             fail_for_dimension_mismatch(bound, dim, f"the bounds of '{name}' have the wrong units")

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import Hz, Quantity, have_same_dimensions, ms
+from brian2 import DimensionMismatchError, Hz, Quantity, ms
 from torch import Tensor
 
-from brainlearn.metrics.sources import population_of, spike_times_of
+from brainlearn.metrics.sources import population_of, spike_times_of, with_brian_units
 from brainlearn.model import TOLERANCE, Window, in_hertz, in_seconds
 
 
@@ -100,9 +100,10 @@ def spectrum(
 
     Gradient: as for `band_power`, once summed over a band.
     """
-    rates, width = population_rate(spikes, bin, window), float(bin)
+    rates, width = population_rate(spikes, bin, window), in_seconds(bin, "bin")
     bins = rates.shape[1]
-    length = int(bins / 4.5) if resolution is None else round(1 / (in_hertz(resolution) * width))
+    spacing = None if resolution is None else in_hertz(with_brian_units(resolution))
+    length = int(bins / 4.5) if spacing is None else round(1 / (spacing * width))
     if not 2 <= length <= bins:
         raise ValueError(
             f"a spectrum's segments need 2 to all {bins} of the record's bins, not {length}: "
@@ -133,7 +134,10 @@ def band_power(
     Gradient: trust its sign.
     """
     highest = 0.5 / in_seconds(bin, "bin")
-    if not have_same_dimensions(high, Hz) or not 0 * Hz <= low < high <= (highest + 1e-6) * Hz:
+    low, high = with_brian_units(low), with_brian_units(high)
+    if high.dim != Hz.dim or (low.dim != Hz.dim and float(low)):
+        raise DimensionMismatchError("a band's ends need units of frequency, as in 30*Hz")
+    if not 0 <= float(low) < float(high) <= highest + 1e-6:
         raise ValueError(
             f"a band must rise, between 0 Hz and the {highest:g} Hz that bins of {bin} can show, "
             f"not from {low} to {high}"

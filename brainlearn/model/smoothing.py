@@ -12,6 +12,8 @@ from brainlearn.model.times import in_seconds
 
 def _weights(dt: float, window: Any, width: Quantity | None) -> np.ndarray:
     if isinstance(window, str) and window in ("gaussian", "flat"):
+        if width is None:
+            raise ValueError(f"a {window} window needs a width, as in width=5*ms")
         steps = in_seconds(width, f"the width of a {window} window") / dt
         if window == "flat":
             return np.ones(int(steps / 2) * 2 + 1)
@@ -21,7 +23,9 @@ def _weights(dt: float, window: Any, width: Quantity | None) -> np.ndarray:
         raise ValueError(
             "window must be 'gaussian' or 'flat', with a width, or an odd number of weights"
         )
-    return np.asarray(window, dtype=float)
+    if not 0 < abs((weights := np.asarray(window, dtype=float)).sum()) < np.inf:
+        raise ValueError("a window's weights are divided by their sum: it must be finite, not zero")
+    return weights
 
 
 def smoothed(rates: Tensor, dt: float, window: Any, width: Quantity | None) -> Tensor:

@@ -14,13 +14,20 @@ TOLERANCE = 1e-9
 Window = tuple[Any, Any]
 
 
+def _as_brians(times: Any) -> Any:
+    """Neo's times, such as a signal's ``t_start``, have units that Brian2 would drop."""
+    if hasattr(times, "dimensionality") and str(times.simplified.dimensionality) == "s":
+        return np.asarray(times.magnitude, dtype=float) * float(times.units.simplified) * second
+    return times
+
+
 def _check_units(time: Any, label: str) -> None:
-    if not have_same_dimensions(time, second):
-        raise DimensionMismatchError(f"{label} needs units of time, as in 5*ms")
+    if not isinstance(time, Quantity) or not have_same_dimensions(time, second):
+        raise DimensionMismatchError(f"{label} needs units of time, as in 5*ms, not {time!r}")
 
 
 def in_seconds(time: Quantity, label: str) -> float:
-    _check_units(time, label)
+    _check_units(time := _as_brians(time), label)
     if np.ndim(time) or not 0 < float(time) < math.inf:
         raise ValueError(f"{label} must be one positive time, not {time}")
     return float(time)
@@ -33,7 +40,7 @@ def _edge(given: Any, default: np.ndarray) -> np.ndarray:
         # By way of decimals, so that 0.1 in float32 does not fall just after the step at 0.1 s.
         seconds = given.detach().cpu().numpy().astype(str).astype(float)
     else:
-        seconds = np.asarray(times := Quantity(given), dtype=float)
+        seconds = np.asarray(times := Quantity(_as_brians(given)), dtype=float)
         if seconds.any():
             _check_units(times, "a window")
     if seconds.shape not in ((), (1,), default.shape):

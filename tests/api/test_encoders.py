@@ -98,7 +98,9 @@ def test_a_data_loader_batches_recordings_of_different_lengths():
         (lambda: poisson([[np.nan]], 1 * ms), "between 0 and"),
         (lambda: poisson([[2]] * mV, 1 * ms), "frequencies"),
         (lambda: poisson([20], 1 * ms), r"\(batch, neurons\)"),
-        (lambda: poisson([[20]], 100), "duration must be a positive time"),
+        (lambda: poisson([[20]], 100), "duration needs units of time"),
+        (lambda: poisson([[20]], -1 * ms), "duration must be one positive time"),
+        (lambda: poisson([[20]], [1, 2] * ms), "duration must be one positive time"),
         (lambda: latency([[255]], 1 * ms), "between 0 and 1"),
         (lambda: events([([1], [0])], 2), "need units"),
         (lambda: events([([-1] * ms, [0])], 2), "between 0 and"),
@@ -109,7 +111,7 @@ def test_a_data_loader_batches_recordings_of_different_lengths():
     ],
 )
 def test_bad_input_is_named(encode, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises((ValueError, TypeError, b2.DimensionMismatchError), match=message):
         encode()
 
 

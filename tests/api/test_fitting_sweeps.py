@@ -64,6 +64,13 @@ def test_neos_signals_bring_their_own_units_and_rates():
         bl.fit_traces(passive({}), block, block, BOUNDS)
 
 
+def test_options_and_bounds_may_be_in_neos_units():
+    current, trace = recording(60, 0.5 * ms)
+    bounds = {"tau": (1 * pq.ms, 50 * pq.ms), "R": [10, 500] * pq.MOhm}
+    recorded = current / pA * pq.pA, trace / mV * pq.mV
+    assert_true_values(bl.fit_traces(passive({}), *recorded, bounds, dt=500 * pq.us, steps=60))
+
+
 @pytest.mark.parametrize("window", [None, 10])
 def test_what_is_simulated_in_a_gap_does_not_count(window):
     recorded = torch.randn(2, 80, generator=torch.Generator().manual_seed(0), dtype=torch.float64)

@@ -109,6 +109,19 @@ def test_a_rate_monitor_gives_the_spectrum_of_its_spikes():
     same(*(each[0] for each in slopes))
 
 
+def test_options_may_be_in_neos_units(run):
+    spikes, trains = run
+    window = trains[0][0].t_start, [300, 300, 300] * pq.ms
+    ours = metrics.band_power(spikes, 0.02 * pq.kHz, 80 * pq.Hz, 2 * pq.ms, 10 * pq.Hz, window)
+    same(
+        ours, metrics.band_power(spikes, 20 * Hz, 80 * Hz, 2 * ms, 10 * Hz, (0, 300 * ms)).detach()
+    )
+    with pytest.raises(DimensionMismatchError, match="bin needs units of time"):
+        metrics.psth(spikes, 2 * pq.mV)
+    with pytest.raises(DimensionMismatchError, match="units of frequency"):
+        metrics.band_power(spikes, 20, 80 * Hz)
+
+
 def test_windows_align_trials(run):
     spikes, trains = run
     starts = np.array([0, 100, 155.5])

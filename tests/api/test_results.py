@@ -43,6 +43,10 @@ def test_spike_trains_and_smooth_rates_are_brians(runs):
             for monitor in "rate", "spikes":
                 found = out[monitor].smooth_rate(*window)[1].detach()
                 assert_allclose(found, net["rate"].smooth_rate(*window) / Hz, atol=1e-9)
+    with pytest.raises(ValueError, match="needs a width"):
+        out["rate"].smooth_rate()
+    with pytest.raises(ValueError, match="divided by their sum"):
+        out["rate"].smooth_rate([1, 0, -1])
     with pytest.raises(ValueError, match="say which"):
         out["spikes"].spike_trains()
     with pytest.raises(IndexError, match="no trial 2"):
