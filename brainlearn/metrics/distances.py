@@ -138,7 +138,10 @@ def _paired(spikes: Any, target: Any, window: Window | None) -> tuple[SpikeTimes
             f"in trial {trial} the spikes run from {first.start[trial]:g} to {first.stop[trial]:g} "
             f"s, and the target from {second.start[trial]:g} to {second.stop[trial]:g} s"
         )
-    first, second = (each.between(start, stop).within(window) for each in (first, second))
+    first, second = (
+        each.between(start, stop, closed=each.stop <= stop + TOLERANCE).within(window)
+        for each in (first, second)
+    )
     return first, second
 
 

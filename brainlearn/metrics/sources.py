@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,10 @@ def _is_one_trial(given: Any) -> bool:
 def _trains_in(trial: Any) -> Any:
     if is_neo(trial, "Segment"):
         return trial.spiketrains
-    return trial.values() if isinstance(trial, Mapping) else [trial] if is_flat(trial) else trial
+    if isinstance(trial, Mapping):  # one that was filled spike by spike has them in any order
+        numbered = all(isinstance(key, Integral) for key in trial)
+        return [trial[key] for key in (sorted(trial) if numbered else trial)]
+    return [trial] if is_flat(trial) else trial
 
 
 def _span(trains: list[Any]) -> tuple[float, float]:

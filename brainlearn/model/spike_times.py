@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,6 +45,11 @@ class SpikeTimes:
                 "spike times alone do not say how long their record is: give a window, as in "
                 "window=(0*ms, 500*ms)"
             )
+        for trial in np.flatnonzero(self.stop < self.start)[:1]:
+            raise ValueError(
+                f"the trains of trial {trial} were not recorded at the same time. If they are "
+                "trials of one neuron, give a plain list of them."
+            )
         return self.stop - self.start
 
     def tensor(self, values: np.ndarray) -> Tensor:
@@ -61,8 +67,9 @@ class SpikeTimes:
             return self
         return self.between(*window_edges(window, self.start, self.stop))
 
-    def between(self, start: np.ndarray, stop: np.ndarray) -> "SpikeTimes":
-        kept = is_within(self.time, start[self.trial], stop[self.trial])
+    def between(self, start: np.ndarray, stop: np.ndarray, closed: Any = False) -> "SpikeTimes":
+        """In trials that are ``closed``, a spike at the very stop is kept, as Neo keeps it."""
+        kept = is_within(self.time, start[self.trial], (stop + 2 * TOLERANCE * closed)[self.trial])
         trial, neuron, time = self.trial[kept], self.neuron[kept], self.time[kept]
         return replace(self, trial=trial, neuron=neuron, time=time, start=start, stop=stop)
 
@@ -75,12 +82,14 @@ class SpikeTimes:
         there is one bin, which holds the whole trial.
         """
         trials, bins = len(self.start) if by_trial else 1, self._bins(width)
+        # A listed spike at the very stop, which Neo allows, is in the trial though in no bin.
+        stop = self.stop + 2 * TOLERANCE * (self.dense is None)
 
         def row_of(trial: np.ndarray, time: np.ndarray) -> np.ndarray:
             """What falls in no bin goes to one more row."""
             start = self.start[trial]
             place = 0 if width is None else ((time - start + TOLERANCE) / width).astype(int)
-            counted = is_within(time, start, self.stop[trial]) & (place < bins)
+            counted = is_within(time, start, stop[trial]) & (place < bins)
             return np.where(counted, trial * by_trial * bins + place, trials * bins)
 
         columns = self.neurons if by_neuron else 1

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from brian2 import Quantity, have_same_dimensions, second
+from brian2 import Quantity, second
 from brian2.units.fundamentalunits import DimensionMismatchError
 from torch import Tensor
 
@@ -22,15 +22,16 @@ def _as_brians(times: Any) -> Any:
 
 
 def _check_units(time: Any, label: str) -> None:
-    if not isinstance(time, Quantity) or not have_same_dimensions(time, second):
+    if getattr(time, "dim", None) != second.dim:
         raise DimensionMismatchError(f"{label} needs units of time, as in 5*ms, not {time!r}")
 
 
 def in_seconds(time: Quantity, label: str) -> float:
     _check_units(time := _as_brians(time), label)
-    if np.ndim(time) or not 0 < float(time) < math.inf:
+    seconds = np.asarray(time, dtype=float)  # a group's dt is an array of one
+    if seconds.size != 1 or not 0 < seconds.item() < math.inf:
         raise ValueError(f"{label} must be one positive time, not {time}")
-    return float(time)
+    return float(seconds.item())
 
 
 def _edge(given: Any, default: np.ndarray) -> np.ndarray:

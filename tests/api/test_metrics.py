@@ -95,6 +95,7 @@ def test_a_rate_monitor_gives_the_spectrum_of_its_spikes():
     with pytest.raises(ValueError, match="must have run"):
         metrics.spectrum(rate)
     net.run(100 * ms, namespace={})
+    same(metrics.population_rate(rate, cells.dt)[0], rate.rate_[:])
     theirs = welch_psd(rate.rate_[:], fs=2000 * pq.Hz)[1]
     same(metrics.spectrum(rate, 0.5 * ms)[1][0], theirs)
     model = bl.mirror(net, train="mu", dtype=torch.float64)
@@ -120,6 +121,17 @@ def test_options_may_be_in_neos_units(run):
         metrics.psth(spikes, 2 * pq.mV)
     with pytest.raises(DimensionMismatchError, match="units of frequency"):
         metrics.band_power(spikes, 20, 80 * Hz)
+
+
+def test_a_spike_at_a_trains_very_stop_counts_as_in_elephant():
+    trains = [neo.SpikeTrain(times, 100, "ms") for times in ([10, 60, 100], [30], [])]
+    same(metrics.van_rossum(trains, trains[1])[:, 0], van_rossum_distance(trains, 10 * pq.ms)[1])
+    same(metrics.fano_factor(trains), [statistics.fanofactor(trains)])
+    same(metrics.van_rossum(trains[0], [], window=(60.5 * ms, 100 * ms)), [[0]])
+
+
+def test_a_mapping_goes_by_its_neurons_numbers():
+    assert not metrics.van_rossum({1: [3] * ms, 0: []}, {0: [], 1: [3] * ms}).any()
 
 
 def test_windows_align_trials(run):
@@ -164,6 +176,7 @@ def test_every_form_of_spikes_gives_the_same():
 
 
 ONE = [1, 5, 9] * ms
+APART = [neo.SpikeTrain([], start + 1, "s", t_start=start) for start in (0, 5)]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +190,7 @@ ONE = [1, 5, 9] * ms
         (lambda: metrics.psth(ONE, 1, (0, 9 * ms)), DimensionMismatchError, "bin needs units"),
         (lambda: metrics.psth(ONE, 10 * ms, (0, 9 * ms)), ValueError, "longer than"),
         (lambda: metrics.psth([ONE] * 2, 1 * ms, (0, [5, 9] * ms)), ValueError, "one length"),
+        (lambda: metrics.psth([APART], 1 * ms), ValueError, "not recorded at the same time"),
         (lambda: metrics.fano_factor(ONE), ValueError, "several counts"),
         (lambda: metrics.correlation([ONE] * 2, 1 * ms), ValueError, "several neurons"),
         (lambda: metrics.van_rossum([ONE] * 2, [[ONE] * 2]), ValueError, r"give \[trains\]"),
