@@ -60,6 +60,7 @@ def mean(
 
     A ``window`` needs the times of the samples: ``t=out[state_monitor].t``.
     """
+    trace = trace if trace.is_floating_point() else trace.to(torch.get_default_dtype())
     if (kept := _samples(trace, window, t)) is None:
         return trace.mean(1) / float(unit)
     return trace.where(kept, 0).sum(1) / kept.sum(1) / float(unit)

@@ -132,6 +132,7 @@ def test_readouts(regular):
     assert_close(bl.readouts.rate(out, "spikes")[1], [0, 100, 500], 1e-6)
     assert_close(bl.readouts.peak(out["trace"].v, unit=0.5)[1], [0, 7 / 4, 1], 1e-6)
     assert_close(bl.readouts.mean(out["trace"].v)[1], [0, 62 / 160, 1 / 4], 1e-6)
+    assert_close(bl.readouts.mean(out["trace"].v > 0)[1], [0, 17 / 20, 1 / 2], 1e-6)
     assert bl.readouts.by_class(torch.arange(6.0)[None], 2).tolist() == [[1, 4]]
     first = bl.readouts.first_spike_time(out, "spikes")
     assert_close(first[1], [0.02, 0.007, 0.001], 1e-6)
