@@ -78,7 +78,8 @@ def fit_spikes(
         As for `fit_traces`. The cell needs a threshold.
     spike_times
         An array of times with units for each sweep, from its start, in a list or a mapping. Or
-        from Neo: a list of ``SpikeTrain`` or of segments with one each, or a ``Block``.
+        from Neo: a list of ``SpikeTrain`` or of segments with one each, or a ``Block``. Or a
+        ``SpikeMonitor`` with a neuron for each sweep.
     precision
         How close a spike should come to a recorded one. Raise it for a cell that is less reliable.
     starts

@@ -12,7 +12,7 @@ from brainlearn.fitting.copies import Copies
 from brainlearn.fitting.sweeps import origin_of
 from brainlearn.fitting.targets import Stimulus, Target
 from brainlearn.metrics.distances import above_chance, coincidences, repeated, squared_distances
-from brainlearn.metrics.sources import spike_times_of
+from brainlearn.metrics.sources import is_neo, spike_times_of
 from brainlearn.model import TOLERANCE, SpikeTimes
 
 # The distances' time constants, in units of the precision. The longest sees rates where no spike
@@ -30,13 +30,29 @@ def simulated(
     return record.spike_times().between(0 * durations, durations), finite.numpy()
 
 
+def _by_sweep(given: Any, sweeps: int) -> SpikeTimes:
+    """Sweeps are trials. The trains of a lone trial, such as a monitor's, are taken as sweeps."""
+    if is_neo(given, "Block") and len(given.segments) == 1:
+        given = given.segments[0]
+    if is_neo(given, "Segment"):  # in the order that its signals get
+        given = sorted(given.spiketrains, key=lambda train: float(train.t_start.simplified))
+    elif hasattr(given, "multiplexed"):  # a segment's list of trains, each with its own span
+        given = [*given]
+    spikes = spike_times_of([*given.values()] if isinstance(given, Mapping) else given)
+    if spikes.shape != (1, sweeps):
+        return spikes
+    start, stop = spikes.start.repeat(sweeps), spikes.stop.repeat(sweeps)
+    return replace(
+        spikes, trial=spikes.neuron, neuron=spikes.trial, neurons=1, start=start, stop=stop
+    )
+
+
 class Spikes(Target):
     """Times count from the start of each sweep. ``precision`` is in seconds."""
 
     def __init__(self, stimulus: Stimulus, spike_times: Any, precision: float) -> None:
         self.stimulus, self.precision = stimulus, precision
-        by_sweep = [*spike_times.values()] if isinstance(spike_times, Mapping) else spike_times
-        spikes = spike_times_of(by_sweep)
+        spikes = _by_sweep(spike_times, len(stimulus.sweeps))
         stimulus.check_count(spikes.shape[0], "spike times")
         if spikes.neurons != 1:
             raise ValueError(f"each sweep needs one train of spike times, not {spikes.neurons}")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,7 @@ def read_sweeps(
     given = given.segments if is_neo(given, "Block") else given
     parts = given if _is_collection(given) and not is_flat(given) else [given]
     sweeps = []
-    for part in parts:
-        part = loaded(_signal_in(part, label, units) if is_neo(part, "Segment") else part)
+    for part in (loaded(signal) for each in parts for signal in _signals_in(each, label, units)):
         values, times = _rows_of(part, label), [dt]
         units = unit_of(values) if units is None else units
         if values.dim != units.dim:  # Brian2's own check lets zeros pass
@@ -74,16 +74,22 @@ def _is_collection(given: Any) -> bool:
     return isinstance(given, list | tuple) or hasattr(given, "allowed_contents")  # Neo's lists
 
 
-def _signal_in(segment: Any, label: str, units: Quantity | None) -> Any:
-    signals = [*segment.analogsignals]
+def _signals_in(part: Any, label: str, units: Quantity | None) -> list[Any]:
+    """A segment has one sweep or, as Neo reads NWB files, all of them one after another."""
+    if not is_neo(part, "Segment"):
+        return [part]
+    signals = [*part.analogsignals]
     found = [x for x in signals if units is None or with_brian_units(x.units).dim == units.dim]
-    if sum(each.shape[1] for each in found) != 1:
+    found.sort(key=lambda each: float(with_brian_units(each.t_start)))
+    overlap = any(b.t_start < a.t_stop - a.sampling_period / 2 for a, b in pairwise(found))
+    if overlap or {each.shape[1] for each in found} != {1}:
         held = [f"{each.name}: {each.shape[1]} in {each.units.dimensionality}" for each in signals]
         raise ValueError(
-            f"a segment needs just one channel with the units of the {label}, and this has {held}. "
-            "Give a list of the right signals, as in [s.analogsignals[0][:, 0] for s in segments]."
+            f"a segment needs just one channel at a time with the units of the {label}, and this "
+            f"has {held}. Give a list of the right signals, as in "
+            "[s.analogsignals[0][:, 0] for s in segments]."
         )
-    return found[0]
+    return found
 
 
 def _rows_of(given: Any, label: str) -> Quantity:

@@ -68,6 +68,25 @@ def test_neos_objects_give_the_fit_that_arrays_give(trains):
     ours = bl.fit_spikes(adapting({}), block, block, **options)
     plain = bl.fit_spikes(adapting({}), CURRENTS[:2], trains[:2], dt=SAMPLE, **options)
     assert ours.parameters == plain.parameters and ours.error == pytest.approx(plain.error)
+    whole = neo.Segment()
+    for segment in block.segments[::-1]:
+        whole.analogsignals.extend(segment.analogsignals)
+        whole.spiketrains.append(segment.spiketrains[0])
+    assert ours.score(whole, whole) == pytest.approx(plain.error)
+
+
+def test_a_monitors_neurons_may_be_the_sweeps():
+    currents = np.stack([each[:100] / pA for each in CURRENTS]) * pA
+    cell = adapting(TRUTH)
+    rules = {"threshold": cell.events["spike"], "reset": cell.event_codes["spike"]}
+    names = TRUTH | {"current": b2.TimedArray(currents.T, dt=SAMPLE)}
+    cells = b2.NeuronGroup(
+        3, cell.user_equations, "euler", refractory="pause", namespace=names, dt=0.5 * ms, **rules
+    )
+    cells.run_regularly("I = current(t, i)")
+    b2.Network(cells, monitor := b2.SpikeMonitor(cells)).run(200 * ms, namespace={})
+    fit = bl.fit_spikes(cell, currents, monitor, {"R": BOUNDS["R"]}, dt=SAMPLE)
+    assert fit.error == 0 == fit.score(currents, monitor.spike_trains())
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,19 @@ def test_neos_signals_bring_their_own_units_and_rates():
         bl.fit_traces(passive({}), block, block, BOUNDS)
 
 
+def test_a_segment_may_hold_sweeps_one_after_another():
+    """As Neo reads an NWB file: in the order of their names, and in float32."""
+    segment, currents, traces = neo.Segment(), [], []
+    for start, samples in (10.03, 90), (10, 60):
+        current, trace = recording(samples, 0.5 * ms)
+        times = {"sampling_rate": 2 * pq.kHz, "t_start": start * pq.s, "dtype": np.float32}
+        traces.append(neo.AnalogSignal(np.float32(trace / mV), "mV", **times))
+        currents.append(neo.AnalogSignal(np.float32(current / pA), "pA", **times))
+    segment.analogsignals.extend(traces + currents[::-1])
+    assert_true_values(fit := bl.fit_traces(passive({}), segment, segment, BOUNDS, steps=60))
+    assert [*map(len, fit.predict(segment))] == [60, 90]
+
+
 def test_options_and_bounds_may_be_in_neos_units():
     current, trace = recording(60, 0.5 * ms)
     bounds = {"tau": (1 * pq.ms, 50 * pq.ms), "R": [10, 500] * pq.MOhm}
