@@ -45,6 +45,8 @@ def descend(
         # The logarithm has no units, and makes the steps independent of the error's size.
         values = errors.log()
         bar.update()
+        if not values.requires_grad:  # only such values as onset times are fitted
+            return values.numpy(), np.zeros_like(points)
         return values.detach().numpy(), copies.slopes(values.sum())
 
     for stage in _STAGES:

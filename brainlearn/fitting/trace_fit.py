@@ -148,7 +148,7 @@ def fit_traces(
     kind = DendriticCopies if problem.has_dendrites else Copies
     copies = partial(kind, problem, target.stimulus.units, backend=backend)
     bar = tqdm(desc="fitting", total=steps + generations, leave=False, disable=not progress or None)
-    with on_host(), bar:
+    with on_host(), torch.inference_mode(False), bar:
         if steps:
             with torch.enable_grad(), warnings.catch_warnings():
                 if generations:

@@ -90,3 +90,17 @@ def test_what_is_simulated_in_a_gap_does_not_count(window):
     simulated = torch.stack([recorded, recorded + 0.5], 2)
     recorded[0, 13:50], simulated[0, 13:50] = torch.nan, 99
     assert_allclose(Distance(recorded, window)(simulated), [0, 0.5], atol=1e-9)
+
+
+def test_an_onset_time_alone_is_fitted_even_in_inference_mode():
+    def late(values):
+        model = "dv/dt = (R*I*int(t > onset) - v)/tau : volt\nI : amp"
+        return b2.NeuronGroup(1, model, "euler", namespace=TRUTH | values)
+
+    (cell := late({"onset": 7.05 * ms})).I = 100 * pA
+    b2.Network(cell, monitor := b2.StateMonitor(cell, ["v", "I"], 0)).run(20 * ms, namespace={})
+    for bounds in {}, {"tau": BOUNDS["tau"]}:
+        bounds["onset"] = 0 * ms, 15 * ms
+        with torch.inference_mode():
+            fit = bl.fit_traces(late({}), monitor.I, monitor.v, bounds, steps=20)
+        assert abs(fit.parameters["onset"] - 7.05 * ms) < 0.1 * ms
