@@ -16,6 +16,7 @@ from brainlearn.brian import (
     part_of,
     stored_names,
 )
+from brainlearn.errors import UnsupportedError
 from brainlearn.metrics.sources import with_brian_units
 from brainlearn.model import Trainable
 
@@ -78,6 +79,11 @@ class Problem:
         self.cell, self.input, self.output = cell, input, output
         self.namespace = {**namespace, **(cell.namespace or {})}
         self.dt, self._used = float(cell.clock.dt_), names_used_by(cell)
+        if not self.has_dendrites and (own := sorted(self._used & {"i", "N"})):
+            raise UnsupportedError(
+                f"'{cell.name}' uses {own}, which would differ among the copies that a fit runs. "
+                "Write 0 for i and 1 for N."
+            )
         if output is None and "spike" not in cell.events:
             raise ValueError(f"'{cell.name}' has no threshold, so it has no spikes to fit")
         if output is not None and not is_integrated(cell, output):

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from os import PathLike
 from typing import Any
 
 import numpy as np
-from brian2 import DimensionMismatchError, Quantity, TimedArray
+from brian2 import BrianObject, DimensionMismatchError, Quantity, TimedArray
 
 from brainlearn.fitting.problem import unit_of
 from brainlearn.metrics.sources import is_flat, is_neo, loaded, with_brian_units
@@ -95,6 +96,11 @@ def _signals_in(part: Any, label: str, units: Quantity | None) -> list[Any]:
 def _rows_of(given: Any, label: str) -> Quantity:
     if is_neo(given, "IrregularlySampledSignal"):
         raise ValueError(f"the {label} need even samples: use the signal's resample method")
+    if isinstance(given, BrianObject | str | PathLike):
+        raise TypeError(
+            f"the {label} must be arrays with units, such as monitor.v, or what Neo has read from "
+            f"a file, not {type(given).__name__}"
+        )
     if isinstance(given, TimedArray):
         given = Quantity(given.values.T, dim=given.dim)
     values = with_brian_units(given)

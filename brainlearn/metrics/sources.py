@@ -21,6 +21,8 @@ def is_neo(given: Any, kind: str) -> bool:
 
 def with_brian_units(given: Any) -> Quantity:
     """From Brian2's quantities, Neo's or plain numbers."""
+    if isinstance(given, Tensor):  # whose method dim Brian2 would take for its units
+        given = given.detach().cpu().numpy()
     if not hasattr(given, "dimensionality"):
         return Quantity(given, dtype=float, force_quantity=True)
     unit = given.units.simplified

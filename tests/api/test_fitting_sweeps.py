@@ -104,3 +104,18 @@ def test_an_onset_time_alone_is_fitted_even_in_inference_mode():
         with torch.inference_mode():
             fit = bl.fit_traces(late({}), monitor.I, monitor.v, bounds, steps=20)
         assert abs(fit.parameters["onset"] - 7.05 * ms) < 0.1 * ms
+
+
+def test_what_is_no_recording_is_named():
+    current, cell = np.ones(5) * pA, passive({})
+    for trace in "cell.abf", b2.StateMonitor(cell, "v", 0):
+        with pytest.raises(TypeError, match="traces must be arrays with units"):
+            bl.fit_traces(cell, current, trace, BOUNDS)
+    with pytest.raises(b2.DimensionMismatchError, match="units are 1 and V"):
+        bl.fit_traces(cell, current, torch.ones(5), BOUNDS)
+
+
+def test_a_cell_whose_copies_would_differ_is_refused():
+    cell = b2.NeuronGroup(1, "dv/dt = (R*I*(1 + i)/N - v)/tau : volt\nI : amp")
+    with pytest.raises(bl.UnsupportedError, match=r"uses \['N', 'i'\]"):
+        bl.fit_traces(cell, np.ones(5) * pA, np.ones(5) * mV, BOUNDS)
