@@ -75,6 +75,8 @@ class Candidates:
         self._batched = model.variant(program, model.dtype, trained=self._delays)
         size = sum(map(len, program.state)) + sum(each[0].numel() for each in tensors)
         size += sum(len(a) * len(self._schedule.steps[str(a.clock)]) for a in program.records)
+        # Each trial gets its own copy of the values, in float64 and again as the call's input.
+        size += 4 * sum(x.selection.stop - x.selection.start for x in self._others)
         self._at_once = 1 if self._delays else max(_BATCH_BYTES // (4 * self._trials * size + 1), 1)
 
     def results(self, rows: Mapping[Tensor, Tensor]) -> Iterator[Result | None]:

@@ -50,7 +50,10 @@ class Strategy:
         self._spread, self._bounds, self._random = spread, bounds, random
         self._candidates, self._settled = candidates, settled
         self._region = bounds.T.clip(mean - _REACH * spread, mean + _REACH * spread)
-        self.finds, self.restarts = [Find(mean, loss if math.isfinite(loss) else math.inf)], 0
+        self.finds, self.restarts = (
+            [Find(mean, float(loss) if math.isfinite(loss) else math.inf)],
+            0,
+        )
         self._start_at(mean)
 
     @property

@@ -1,5 +1,7 @@
 """``bl.search`` finds the values with which Brian2 made some spikes."""
 
+import copy
+
 import brian2 as b2
 import numpy as np
 import pytest
@@ -143,3 +145,27 @@ def test_it_moves_what_an_optimiser_would(how):
         bl.search(model.requires_grad_(False), float, **options)
     with pytest.raises(ValueError, match="generations must be a whole number"):
         bl.search(model, float, generations=1e2)
+
+
+def test_many_values_from_few_numbers_make_smaller_batches(monkeypatch):
+    cells = b2.NeuronGroup(1, "v : 1", threshold="True", reset="")
+    link = b2.Synapses(cells, cells, "w : 1 (constant)", on_pre="v += w")
+    link.connect(i=[0] * 600, j=[0] * 600)
+    model = bl.mirror(
+        b2.Network(cells, link), train={link.w: bl.Trainable(through=Profile(1.0, 1.0))}
+    )
+    sizes, run = [], type(model).run_checked
+
+    def counted(self, tensors, schedule, trials, keys):
+        sizes.append(trials)
+        return run(self, tensors, schedule, trials, keys)
+
+    def history():
+        options = {"duration": 0.3 * ms, "generations": 2, "progress": False}
+        return bl.search(copy.deepcopy(model), lambda out: out[cells].v.abs(), **options).history
+
+    monkeypatch.setattr(type(model), "run_checked", counted)
+    whole = history()
+    assert sizes == [1, 32, 32]
+    monkeypatch.setattr("brainlearn.searching.candidates._BATCH_BYTES", 600 * 8 * 12)
+    assert history() == pytest.approx(whole, rel=1e-5) and max(sizes[3:]) <= 12
