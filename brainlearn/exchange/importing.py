@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from brian2 import Network, Quantity, have_same_dimensions, second
+from brian2 import Network, Quantity, second
 
 from brainlearn.brian import mark_as_used
 from brainlearn.errors import UnsupportedError
@@ -16,6 +16,7 @@ from brainlearn.exchange.building import RESETS, Builder
 from brainlearn.exchange.graphs import about, flat_graph, is_path
 from brainlearn.exchange.nodes import POOLS, Node, nodes_in_order
 from brainlearn.exchange.wiring import Wiring
+from brainlearn.model import in_seconds
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,7 +105,7 @@ def from_nir(
     UnsupportedError
         If a node has an unknown type, or a delay is no whole number of steps.
     """
-    step, unit = _seconds("dt", dt), _seconds("time_unit", time_unit)
+    step, unit = in_seconds(dt, "dt"), in_seconds(time_unit, "time_unit")
     if reset not in [*RESETS]:
         raise ValueError(f"reset must be one of {[*RESETS]}, not {reset!r}")
     with about(os.fspath(graph_or_path) if is_path(graph_or_path) else "in the NIR graph"):
@@ -128,13 +129,6 @@ def from_nir(
         {node.name: node.shape for node in nodes},
         [*(built.nodes[name].w for name in linear), *built.biases.values()],
     )
-
-
-def _seconds(name: str, time: Any) -> float:
-    is_time = isinstance(time, Quantity) and have_same_dimensions(time, second) and time.size == 1
-    if not is_time or not 0 < float(time) < math.inf:
-        raise ValueError(f"{name} must be one positive time with its unit, as 1*ms, not {time!r}")
-    return float(time)
 
 
 def _refuse_full_leak(nodes: list[Node], dt: float) -> None:

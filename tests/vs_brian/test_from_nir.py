@@ -222,8 +222,11 @@ def test_bad_arguments_are_named(rng, path):
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(ValueError, match="damaged, or no NIR file"):
         bl.from_nir(path, ms)
-    with pytest.raises(ValueError, match="dt must be one positive time"):
+    with pytest.raises(b2.DimensionMismatchError, match="dt needs units of time"):
         bl.from_nir(recurrent(rng), 1e-3)
+    with pytest.raises(ValueError, match="dt must be one positive time"):
+        bl.from_nir(recurrent(rng), -1 * ms)
+    bl.from_nir(recurrent(rng), b2.NeuronGroup(1, "", dt=DT * b2.second).dt)
     with pytest.raises(bl.UnsupportedError, match="a delay of 1.5 steps"):
         bl.from_nir(nir.Delay(np.array([1.5e-3])), ms)
 
