@@ -88,7 +88,8 @@ def _samples(trace: Tensor, window: Window | None, t: Tensor | None) -> Tensor |
         return None
     if not isinstance(t, Tensor) or t.shape != trace.shape[1:2] or len(t) < 2:
         raise ValueError("a window needs the times of the trace's samples: give t=out[monitor].t")
-    return _during(window, t.cpu().numpy(), float(t[-1] - t[-2]), trace)
+    times = np.array(t.tolist())  # under torch.func a tensor has no memory to share
+    return _during(window, times, times[-1] - times[-2], trace)
 
 
 def _during(window: Window, times: np.ndarray, dt: float, record: Tensor) -> Tensor:

@@ -139,7 +139,7 @@ def population_of(given: Any) -> SpikeTimes:
         return _from_rates(np.array(given.t_[:]), torch.tensor(given.rate_[:], device="cpu")[None])
     # A state monitor's variable of that name has an axis for neurons.
     if isinstance(given, Values) and dir(given) == ["rate", "t"] and given.rate.dim() == 2:
-        return _from_rates(given.t.cpu().numpy(), given.rate)
+        return _from_rates(np.array(given.t.tolist()), given.rate)  # as torch.func allows
     return spike_times_of(given)
 
 

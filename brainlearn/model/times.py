@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from brian2 import Quantity, second
 from brian2.units.fundamentalunits import DimensionMismatchError
 from torch import Tensor
@@ -39,7 +40,9 @@ def _edge(given: Any, default: np.ndarray) -> np.ndarray:
         return default
     if isinstance(given, Tensor):
         # By way of decimals, so that 0.1 in float32 does not fall just after the step at 0.1 s.
-        seconds = given.detach().cpu().numpy().astype(str).astype(float)
+        # A list, since under torch.func a tensor has no memory to share.
+        width = np.float32 if given.dtype is torch.float32 else float
+        seconds = np.array(given.tolist(), width).astype(str).astype(float)
     else:
         seconds = np.asarray(times := Quantity(_as_brians(given)), dtype=float)
         if seconds.any():

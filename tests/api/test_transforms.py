@@ -1,5 +1,6 @@
 """torch.compile and torch.func around a mirror, against plain calls and backward."""
 
+import brian2 as b2
 import pytest
 import torch
 from brian2 import ms
@@ -119,3 +120,22 @@ def test_compile_sees_only_the_users_own_operations(subject):
     assert all(map(torch.equal, *(torch.autograd.grad(each, leaves) for each in (ours, theirs))))
     traces = [node.meta.get("stack_trace", "") for each in graphs for node in each.graph.nodes]
     assert graphs and not any(bl.__path__[0] in trace for trace in traces)
+
+
+def test_windows_and_a_rate_monitors_spectrum_have_their_gradient_for_each_sample():
+    rules = {"threshold": "v > 1", "reset": "v = 0", "namespace": {"gain": 3.0}}
+    cells = b2.NeuronGroup(2, "dv/dt = (gain*I - v)/(3*ms) : 1\nI : 1", "exact", **rules)
+    trace, rate = b2.StateMonitor(cells, "v", True), b2.PopulationRateMonitor(cells)
+    model = bl.mirror(b2.Network(cells, trace, rate), cells.I, "gain", dtype=torch.float64)
+    values, x = dict(model.named_parameters()), torch.tensor([[1.0, 0.6], [0.8, 2]])
+
+    def loss(values, one):
+        out = functional_call(model, values, one[None], {"duration": 10 * ms})
+        window = torch.tensor([0.001]), 9 * ms
+        mean = bl.readouts.mean(out[trace].v, window=window, t=out[trace].t)
+        power = bl.metrics.band_power(out[rate], 0 * b2.Hz, 2 * b2.kHz, 0.2 * ms, window=window)
+        return mean.sum() + power.log().sum()
+
+    (found,) = vmap(grad(loss), (None, 0))(values, x).values()
+    for ours, one in zip(found, x, strict=True):
+        assert_close(ours, torch.autograd.grad(loss(values, one), [*values.values()])[0])
