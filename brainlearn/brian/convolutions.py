@@ -60,6 +60,8 @@ def conv2d(
     on_pre, model, options
         Arguments of ``Synapses``. ``model`` need not declare ``w``.
     """
+    if isinstance(weight, torch.nn.Module):
+        raise TypeError("conv2d: its weight is the kernel itself, as in layer.weight, not a module")
     kernel = Quantity(weight.detach().cpu().double().numpy() if torch.is_tensor(weight) else weight)
     try:
         if np.shape(shape) != (3,):

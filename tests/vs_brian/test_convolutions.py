@@ -132,3 +132,9 @@ def test_what_does_not_fit_is_named(options, message):
     source, cells = b2.NeuronGroup(16, "", threshold="True"), b2.NeuronGroup(8, "v : 1")
     with pytest.raises(ValueError, match=message):
         bl.conv2d(source, cells, **{"shape": (1, 4, 4), "weight": np.ones((2, 1, 3, 3))} | options)
+
+
+def test_a_layer_is_not_taken_for_its_kernel():
+    cells = b2.NeuronGroup(4, "v : 1")
+    with pytest.raises(TypeError, match="layer.weight"):
+        bl.conv2d(cells, cells, (1, 2, 2), torch.nn.Conv2d(1, 1, 1))
