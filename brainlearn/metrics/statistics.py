@@ -109,7 +109,8 @@ def spectrum(
             f"a spectrum's segments need 2 to all {bins} of the record's bins, not {length}: "
             "change the resolution or the bin, or record for longer"
         )
-    segments = rates.unfold(1, length, length - length // 2)
+    places = torch.arange(bins, device=rates.device).unfold(0, length, length - length // 2)
+    segments = rates[:, places]  # vmap has no rule for the gradient of unfold
     hann = torch.hann_window(length, dtype=rates.dtype, device=rates.device)
     waves = torch.fft.rfft((segments - segments.mean(2, keepdim=True)) * hann)
     power = torch.view_as_real(waves).square().sum(3).mean(1) * (width / hann.square().sum())
