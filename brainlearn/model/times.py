@@ -15,6 +15,10 @@ TOLERANCE = 1e-9
 Window = tuple[Any, Any]
 
 
+class _NoTime(DimensionMismatchError, ValueError):
+    """Callers catch it as Brian2's error for units, or as Python's for a bad value."""
+
+
 def _as_brians(times: Any) -> Any:
     """Neo's times, such as a signal's ``t_start``, have units that Brian2 would drop."""
     if hasattr(times, "dimensionality") and str(times.simplified.dimensionality) == "s":
@@ -24,7 +28,7 @@ def _as_brians(times: Any) -> Any:
 
 def _check_units(time: Any, label: str) -> None:
     if getattr(time, "dim", None) != second.dim:
-        raise DimensionMismatchError(f"{label} needs units of time, as in 5*ms, not {time!r}")
+        raise _NoTime(f"{label} needs units of time, as in 5*ms, not {time!r}")
 
 
 def in_seconds(time: Quantity, label: str) -> float:

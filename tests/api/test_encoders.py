@@ -111,7 +111,7 @@ def test_a_data_loader_batches_recordings_of_different_lengths():
     ],
 )
 def test_bad_input_is_named(encode, message):
-    with pytest.raises((ValueError, TypeError, b2.DimensionMismatchError), match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         encode()
 
 
