@@ -1,5 +1,6 @@
 """SpatialNeuron: values against Brian2, and gradients against the interpreter and differences."""
 
+import contextlib
 import os
 
 import brian2 as b2
@@ -110,6 +111,43 @@ def test_a_reconstruction_syncs_and_compares(tmp_path):
     assert twin.Ri[:] == model.value(cell.Ri) != cell.Ri[:]
     report = bl.compare(model, copy, simulators="numpy", duration=4 * ms)
     assert report.matches and report.spikes_compared, report
+
+
+def reconstruction(folder, more):
+    (folder / "cell.swc").write_text(SWC + more)
+    cell = passive_cell(b2.Morphology.from_file(str(folder / "cell.swc")))
+    cell.drive[0] = 0.1 * nA
+    return watched(cell), cell
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Brian2 divides by these zeros
+def test_a_repeated_point_or_no_radius_within_a_section_is_mirrored(tmp_path):
+    repeated = "10 2 -30 0 0 0.3 9\n11 2 -60 0 0 0.3 10\n"
+    net, cell = reconstruction(tmp_path, repeated + "12 2 -70 0 0 0 11\n13 2 -90 0 0 0.4 12\n")
+    assert_same_gradients(net, [cell.g_leak, cell.Cm, cell.Ri], call={"duration": 2 * ms})
+    report = bl.compare(bl.mirror(net), net, simulators="numpy", duration=4 * ms)
+    assert report.matches and report.spikes_compared, report
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("more", "place"),
+    [
+        ("10 2 -30 0 0 0.5 9\n11 2 -60 0 0 0.5 10", "-30, 0, 0"),  # no area
+        ("10 2 -30 0 0 0.3 9", "-30, 0, 0"),  # no length at a tip
+        ("10 3 60 5 0 0.3 5\n11 3 60 50 0 0.3 10", "60, 5, 0"),  # nor after a fork
+        ("10 2 -30 0 0 0.3 9\n11 2 -30 0 0 0.2 10\n12 2 -60 0 0 0.2 11", "-30, 0, 0"),
+        ("10 2 -45.5 0 0 0 9", "-45.5, 0, 0"),
+        ("10 2 -40 0 0 0 9\n11 2 -50 9 0 1 10\n12 2 -50 -9 0 1 10", "-40, 0, 0"),
+    ],
+)
+def test_a_point_at_which_brian_fails_is_refused_by_its_place(tmp_path, more, place):
+    net, cell = reconstruction(tmp_path, more)
+    with pytest.raises(bl.UnsupportedError, match=rf"ends at \({place}\) um"):
+        bl.mirror(net)
+    with contextlib.suppress(b2.BrianObjectException):  # SciPy may refuse the NaN
+        net.run(0.2 * ms, namespace={})
+        assert not np.isfinite(cell.v_[:]).all()
 
 
 def test_another_tree_of_the_same_size_is_not_synced():

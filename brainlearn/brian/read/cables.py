@@ -7,7 +7,7 @@ multiplied by Ri, so that the tree holds nothing but geometry and all else can d
 from collections.abc import Container, Mapping
 
 import numpy as np
-from brian2 import BrianObject, SpatialNeuron
+from brian2 import BrianObject, SpatialNeuron, um
 
 from brainlearn.brian.read.catalogue import Catalogue, parent_of
 from brainlearn.brian.read.runners import RunnerCode
@@ -15,6 +15,7 @@ from brainlearn.errors import UnsupportedError
 from brainlearn.ir import ELEMENT, DType, Expr, Kind, Name, Store, Tree, from_the_centre, solve
 
 _HALVES = "r_length_1", "r_length_2"  # each half's conductance, times Ri
+_NO_CONDUCTANCE = 1e-29  # in metres: it keeps a cut's resistance finite, and is lost in rounding
 _A_SMALL_VOLTAGE = 1e-4
 
 
@@ -59,14 +60,41 @@ def _refuse_changes(cell: SpatialNeuron, catalogue: Catalogue, changing: Contain
             )
 
 
-def _tree(cell: SpatialNeuron, catalogue: Catalogue) -> Tree:
-    size, sections = len(cell), cell.flat_morphology
+def _singular(cell: SpatialNeuron) -> np.ndarray:
+    """The compartments at which Brian2's solver divides by zero.
+
+    Within a section it copes with a half that has no resistance, or one that conducts nothing.
+    """
+    sections = cell.flat_morphology
+    first, last = sections.starts, sections.ends - 1
     near, far, area = (cell.variables[name].get_value() for name in (*_HALVES, "area"))
-    if len(empty := np.flatnonzero(~np.isfinite(near + far) | (near * far * area <= 0))):
-        raise UnsupportedError(
-            f"its compartments {empty[:5].tolist()} have no length or no diameter, for which "
-            "Brian2 gives NaN. In an SWC file, remove points that repeat or have a radius of 0."
-        )
+    wrong = ~((area > 0) & (near >= 0) & (far >= 0))
+    wrong[1:] |= np.isinf(near[1:]) & np.isinf(far[:-1])
+    wrong[first] |= np.isinf(near[first])
+    onward = np.bincount(sections.morph_parent_i[1:] - 1, near[first[1:]], len(first))
+    wrong[last] |= np.isinf(far[last]) | (far[last] + onward == 0)
+    return np.flatnonzero(wrong)
+
+
+def _refuse_singular(cell: SpatialNeuron) -> None:
+    if not len(found := _singular(cell)):
+        return
+    sections, place = cell.flat_morphology, ""
+    if sections.has_coordinates:  # by which to find the line of a file
+        end = (getattr(sections, f"end_{axis}")[found[0]] / float(um) for axis in "xyz")
+        place = f" The first ends at ({', '.join(f'{each:g}' for each in end)}) um."
+    raise UnsupportedError(
+        f"its compartments {found[:5].tolist()} have no length or end with no diameter, for which "
+        f"Brian2 gives NaN.{place} In an SWC file, remove points that repeat or have a radius of 0."
+    )
+
+
+def _tree(cell: SpatialNeuron, catalogue: Catalogue) -> Tree:
+    _refuse_singular(cell)
+    size, sections = len(cell), cell.flat_morphology
+    near, far = (
+        1 / np.maximum(cell.variables[name].get_value(), _NO_CONDUCTANCE) for name in _HALVES
+    )
     children = np.arange(1, size)
     parents = children - 1
     parents[sections.starts[1:] - 1] = sections.ends[sections.morph_parent_i[1:] - 1] - 1
@@ -79,7 +107,7 @@ def _tree(cell: SpatialNeuron, catalogue: Catalogue) -> Tree:
         np.r_[children, forks],
         np.r_[np.where(joined, junction_of[parents], parents), junction_of[forks]],
     )
-    resistances = np.r_[1 / near[children] + ~joined / far[parents], 1 / far[forks]]
+    resistances = np.r_[near[children] + ~joined * far[parents], far[forks]]
     root, nodes, above, edges = from_the_centre(np.array(ends))
     tables = {"nodes": nodes.copy(), "parents": above, "resistances": resistances[edges]}
     arrays = (
