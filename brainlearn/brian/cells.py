@@ -1,6 +1,7 @@
 """Copy a single neuron into a group whose members can differ in some of its values."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,9 @@ from brian2.utils.stringtools import get_identifiers
 
 from brainlearn.brian.logs import mark_as_used
 from brainlearn.errors import UnsupportedError
+
+_SHAPE = "diameter", "length", "distance", "volume", "r_length_1", "r_length_2"
+_UPDATERS = "state_updater", "diffusion_state_updater"
 
 
 def check_single_cell(cell: Any) -> None:
@@ -98,7 +102,9 @@ def copy_with_dendrites(
         equations[name] = SingleEquation(PARAMETER, name, get_dimensions(value))
     copy = _like(cell, partial(SpatialNeuron, cell.morphology), equations, namespace, False)
     if (held := cell.subexpression_updater) is not None:  # which the equations no longer show
-        copy.run_regularly(held.abstract_code, when=held.when, order=held.order)
+        lines = held.abstract_code.splitlines()
+        if kept := [line for line in lines if line.partition("=")[0].strip() not in inputs]:
+            copy.run_regularly("\n".join(kept), when=held.when, order=held.order)
     return copy
 
 
@@ -128,10 +134,11 @@ def _like(
     for event, code in cell.event_codes.items():
         if event != "spike":
             group.run_on_event(event, code)
+    pairs = [(vars(group)[kind], vars(cell)[kind]) for kind in _UPDATERS if kind in vars(group)]
     for kind in ("thresholder", "resetter"):
-        for event, copy in getattr(group, kind).items():
-            runner = getattr(cell, kind)[event]
-            copy.when, copy.order, copy.active = runner.when, runner.order, runner.active
+        pairs += [(own, getattr(cell, kind)[event]) for event, own in getattr(group, kind).items()]
+    for copy, runner in pairs:
+        copy.when, copy.order, copy.active = runner.when, runner.order, runner.active
     for name in stored_names(cell) & stored_names(group):
         group.variables[name].set_value(cell.variables[name].get_value())
     if "lastspike" in group.variables:
@@ -144,12 +151,25 @@ def part_of(cell: NeuronGroup, name: str) -> tuple[slice, str]:
     *path, variable = name.split(".")
     part = cell
     for step in path:
-        part = getattr(part, step, None) if isinstance(cell, SpatialNeuron) else None
+        whole, part = part, None
+        if isinstance(cell, SpatialNeuron):
+            with suppress(KeyError):  # which Brian2 raises for names such as 'LR' and '12'
+                part = getattr(whole, step, None)
         if not isinstance(part, Subgroup):
-            raise ValueError(f"'{cell.name}' has no sub-tree '{'.'.join(path)}'")
+            raise ValueError(f"'{cell.name}' has no sub-tree '{'.'.join(path)}'{_choices(whole)}")
+    if isinstance(cell, SpatialNeuron) and variable in _SHAPE:
+        raise ValueError(f"'{variable}' is part of the morphology, which cannot be fitted")
     if path and (variable not in stored_names(cell) or cell.variables[variable].scalar):
         raise ValueError(f"'{variable}' is no variable with a value in each compartment")
     return slice(part.start, part.stop) if path else slice(None), variable
+
+
+def _choices(part: Any) -> str:
+    if "morphology" not in vars(part):
+        return ""
+    children = part.morphology.children
+    names = [children.name(each) or str(k) for k, each in enumerate(children, 1)]
+    return f". The choices there are {['main', *names]}"
 
 
 def compartment_of(cell: SpatialNeuron, site: Any) -> int:

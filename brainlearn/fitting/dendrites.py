@@ -28,14 +28,14 @@ class DendriticCopies(Copies):
         self.problem, self.count, self.tick = problem, count, tick
         (injected, *self._sites), output, dt = problem.sites, problem.output, tick * second
         signals = {"brainlearn_current": TimedArray(np.zeros(1) * current_units, dt)}
-        codes = [(injected, f"{problem.input} = brainlearn_current(t)")]
+        pulls = []
         if guided:
             for name, unit in {"recorded": problem.output_units, "pull": 1}.items():
                 signals[f"brainlearn_{name}"] = TimedArray(
                     np.zeros((1, len(self._sites))) * unit, dt
                 )
             pull = "{0} += brainlearn_pull(t, {1})*(brainlearn_recorded(t, {1}) - {0})"
-            codes += [(site, pull.format(output, k)) for k, site in enumerate(self._sites)]
+            pulls = [(site, pull.format(output, k)) for k, site in enumerate(self._sites)]
 
         middle = problem.values_at(np.full((1, len(problem.ranges)), 0.5))
         self._parts = {name: part_of(problem.cell, name) for name in middle}
@@ -47,8 +47,17 @@ class DendriticCopies(Copies):
         )
         clock = {"clock": cell.clock} if tick == problem.dt else {"dt": dt}
         monitor = StateMonitor(cell, output, self._sites, **clock)
-        parts = [cell[site : site + 1] for site, _ in codes]
-        for part, (_, code) in zip(parts, codes, strict=True):
+        # A constant or a shared variable is the same everywhere: the equations say where it acts.
+        given = problem.cell.variables.get(problem.input)
+        electrode = cell[:] if given is None or given.scalar else cell[injected : injected + 1]
+        electrode.run_regularly(
+            f"{problem.input} = brainlearn_current(t)",
+            clock=monitor.clock,
+            when="before_start",
+            order=cell.order - 1,  # ahead of what is constant over dt, which may read it
+        )
+        parts = [cell[site : site + 1] for site, _ in pulls]
+        for part, (_, code) in zip(parts, pulls, strict=True):
             part.run_regularly(code, clock=monitor.clock, when="before_groups")
         self._unfitted = {
             name: torch.tensor(
@@ -58,7 +67,7 @@ class DendriticCopies(Copies):
         }
         fitted = (name if name in constants else f"{cell.name}.{name}" for name in self._unfitted)
         namespace = {k: v for k, v in problem.namespace.items() if k not in cell.variables}
-        net = Network(cell, parts, monitor)
+        net = Network(cell, electrode, parts, monitor)
         self.model = mirror(
             net, [*signals.values(), *fitted], None, namespace | constants, **options
         )
@@ -87,6 +96,8 @@ class DendriticCopies(Copies):
         return by_sweep.permute(3, 0, 2, 1).flatten(0, 1)
 
     def slopes(self, total: Tensor) -> np.ndarray:
+        if not total.requires_grad:  # as for a refractory period, which is left to the search
+            return np.zeros(self._values.shape[::-1])
         (slopes,) = torch.autograd.grad(total, self._values, materialize_grads=True)
         rates = [
             value * each.span if each.log else torch.full_like(value, float(each.high - each.low))
