@@ -22,6 +22,7 @@ from brainlearn.brian import (
     spike_train_of,
     where_numpy_differs,
 )
+from brainlearn.comparison.cancellation import Terms
 from brainlearn.comparison.differences import (
     compare_events,
     compare_variable,
@@ -105,16 +106,18 @@ def compare(
     clocks = tuple(reading.catalogue.clocks.values())
     their_schedule = replace(schedule, clocks=clocks, start=reading.now)
 
+    cells = {obj.name for obj in reading.objects if isinstance(obj, SpatialNeuron)}
     if tolerance is None:
         written = (reading.catalogue.variables[name] for name in reading.catalogue.written)
-        usual = 1e-4 if any(isinstance(obj, SpatialNeuron) for obj in reading.objects) else 1e-6
+        usual = 1e-4 if cells else 1e-6
         tolerance = 1e-3 if any(each.dtype == np.float32 for each in written) else usual
 
     run = partial(run_mirror, model, tensors, schedule, keys, own_events)
     ours = run(program, torch.float64)
-    rounding = (
-        check_rounding(program, ours, own_events, run) if model.dtype is torch.float32 else None
-    )
+    terms = Terms(program, {own for own in names if names[own] in cells}, ours, own_events, run)
+    rounding = None
+    if model.dtype is torch.float32:
+        rounding = check_rounding(program, ours, own_events, run, terms)
     ours.aliases = {theirs: own for own, theirs in names.items()}
     results, verdicts = {MIRROR: ours}, {}
     distances: dict[Any, Any] = {}
@@ -139,7 +142,7 @@ def compare(
             their_events,
         )  # fmt: skip
         theirs.aliases = {own: name for own, name in names.items() if own not in theirs.members}
-        verdict, misfits = _judge(ours, theirs, simulator, network, their_events, tolerance)
+        verdict, misfits = _judge(ours, theirs, simulator, network, their_events, tolerance, terms)
         verdicts[simulator] = replace(
             verdict,
             first_divergence=with_distance(verdict.first_divergence),
@@ -191,6 +194,7 @@ def _judge(
     network: Counterpart,
     watched: Mapping[str, tuple[str, str]],
     tolerance: float,
+    terms: Terms,
 ) -> tuple[Verdict, list[str]]:
     """The verdict, and the variables whose shapes differ."""
     catalogue = network.reading.catalogue
@@ -208,11 +212,12 @@ def _judge(
         if not same_shape(ours, theirs, own, their):
             misfits.append(f"'{name}' has another shape in the model")
             continue
-        terms = size_of_terms(catalogue.objects[member.name], variable)
-        initial = catalogue.values.get(their.name) if terms is None else terms
-        errors[name], first = compare_variable(
-            ours, theirs, (own, their), label, tolerance, initial
-        )
+        known = size_of_terms(catalogue.objects[member.name], variable)
+        judge = partial(compare_variable, ours, theirs, (own, their), label, tolerance)
+        errors[name], first = judge(catalogue.values.get(their.name) if known is None else known)
+        may_cancel = first is not None and known is None and not mismatches
+        if may_cancel and (size := terms.size(own)) > errors[name].scale:
+            errors[name], first = judge(np.array([size]))
         if first is not None:
             dimensions = dimensions_of(catalogue.objects[member.name], variable)
             group, neuron = recorded_element(catalogue.objects[member.name], first.neuron)

@@ -5,12 +5,13 @@ only if it far exceeds what comes of making every change in the network a thousa
 smaller, which shows how sensitive the network itself is.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from brainlearn.comparison.cancellation import Run, Terms
 from brainlearn.comparison.differences import compare_events, in_chunks
 from brainlearn.comparison.recorded import RecordedResult
 from brainlearn.comparison.report import Rounding
@@ -23,11 +24,13 @@ _FEW_SPIKES, _SHARE_OF_SPIKES, _SHARE_OF_SCALE = 2, 0.01, 1e-3
 # A sum over many spikes varies less than the last value of a variable with one element does.
 _MARGIN_FOR_SPIKES, _MARGIN_FOR_VALUES = 3, 10
 
-Run = Callable[[Program, torch.dtype], RecordedResult]
-
 
 def check_rounding(
-    program: Program, exact: RecordedResult, watched: Mapping[str, tuple[str, str]], run: Run
+    program: Program,
+    exact: RecordedResult,
+    watched: Mapping[str, tuple[str, str]],
+    run: Run,
+    terms: Terms,
 ) -> Rounding:
     """``run`` gave ``exact`` for the program in float64, with the ``watched`` events recorded."""
     try:
@@ -41,8 +44,10 @@ def check_rounding(
         allowed = _FEW_SPIKES + _SHARE_OF_SPIKES * _total(exact, monitor)
         suspects[monitor] = (_gap(exact, own, monitor) - allowed) / _MARGIN_FOR_SPIKES
     for array in sorted(arrays, key=lambda array: array.name):
-        allowed = _SHARE_OF_SCALE * _scale(exact, array, program)
-        suspects[array] = (_gap(exact, own, array) - allowed) / _MARGIN_FOR_VALUES
+        gap, allowed = _gap(exact, own, array), _SHARE_OF_SCALE * _scale(exact, array, program)
+        if gap > allowed:
+            allowed = max(allowed, _SHARE_OF_SCALE * terms.size(array))
+        suspects[array] = (gap - allowed) / _MARGIN_FOR_VALUES
     suspects = {what: excess for what, excess in suspects.items() if excess > 0}
     for nudge in _NUDGES:
         if suspects:

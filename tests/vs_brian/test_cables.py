@@ -175,6 +175,25 @@ def test_a_cell_at_rest_compares_and_a_lone_soma_is_mirrored():
     assert report.matches and report.spikes_compared, report
 
 
+def test_a_field_and_a_gap_junction_at_rest_compare_but_an_error_in_them_shows():
+    cell, other = (passive_cell(branched(b2.Soma(20 * um))) for _ in range(2))
+    cell.v, other.v, other.g_leak = -65 * mV, -65 * mV, 1 * DENSITY
+    gap = b2.Synapses(cell, other, "drive_post = nS*(v_pre - v_post) : amp (summed)")
+    gap.connect(i=2, j=3)
+    probe = b2.NeuronGroup(1, "field : volt\ndslow/dt = (field - slow)/ms : volt", method="euler")
+    field = b2.Synapses(cell, probe, "w : ohm\nfield_post = w*area_pre*Ic_pre : volt (summed)")
+    field.connect()
+    field.w = "Mohm/(1 + i)"
+    net = watched(cell, other, gap, probe, field, b2.StateMonitor(probe, "field", True))
+    model = bl.mirror(net, namespace={}, backend="torch")
+    options = {"simulators": "numpy", "duration": 3 * ms}
+    assert (report := bl.compare(model, net, **options)).matches, report
+    cell.drive[0] = 0.001 * nA
+    model.from_brian(net)
+    field.w = "1.01*w"
+    assert bl.compare(model, net, **options).first_divergence.variable == "field"
+
+
 def test_many_synapses_are_calibrated_and_then_trained_to_a_rate():
     source, cell = generator(500, 10 * Hz, 2000), passive_cell(refractory=2 * ms)
     synapses, spikes = synapses_onto(cell.trunk, source, 5000, 0 * nS), b2.SpikeMonitor(cell)

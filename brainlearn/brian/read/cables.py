@@ -124,6 +124,8 @@ def _tree(cell: SpatialNeuron, catalogue: Catalogue) -> Tree:
 def size_of_terms(obj: BrianObject, variable: str) -> np.ndarray | None:
     """A cell's currents follow from differences of its voltage, and are only as exact as that."""
     cell = parent_of(getattr(obj, "source", obj))
-    if not isinstance(cell, SpatialNeuron) or variable not in ("Ic", "Im"):
+    if not isinstance(cell, SpatialNeuron) or variable not in ("v", "Ic", "Im"):
         return None
+    if variable == "v":
+        return cell.v_[:]
     return cell.Cm_[:] * _A_SMALL_VOLTAGE / cell.clock.dt_
