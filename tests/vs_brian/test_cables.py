@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from brian2 import Hz, cm, ms, mV, nA, nS, ohm, um
-from cables import DENSITY, active_cell, branched, circuit, passive_cell, synapses_onto
+from cables import ACTIVE, DENSITY, active_cell, branched, circuit, passive_cell, synapses_onto
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from networks import generator, watched
@@ -208,6 +208,45 @@ def test_many_synapses_are_calibrated_and_then_trained_to_a_rate():
         optimiser.step()
     assert abs(model(**call)[spikes].count.sum() - 8) <= 1
     assert (model.value(synapses.w) >= 0 * nS).all()
+
+
+def calibrated(cell, rate):
+    """Brian2's spikes in each compartment in 200 ms, and the size of the weights."""
+    source = generator(100, 40 * Hz, 2000)
+    synapses, spikes = synapses_onto(cell, source, 200, 0 * nS), b2.SpikeMonitor(cell)
+    net = b2.Network(source, cell, synapses, spikes)
+    model = bl.mirror(net, train=synapses.w, namespace={})
+    scale = model.trained[0].scale
+    model.calibrate(rate=rate, duration=200 * ms)
+    model.to_brian(net)
+    net.run(200 * ms, namespace={})
+    return spikes.count[:], scale
+
+
+def test_a_rate_is_calibrated_where_the_cell_can_fire():
+    ends = {"threshold": "v > -55*mV and (i == 0 or i == 13)", "threshold_location": None}
+    count, _ = calibrated(passive_cell(refractory=2 * ms, **ends), 100 * Hz)
+    assert 36 <= count[0] + count[13] <= 44
+    cell = passive_cell(refractory=2 * ms, threshold_location=None)
+    assert 18 <= calibrated(cell, {cell.main: 100 * Hz})[0][0] <= 22
+    cell = passive_cell()
+    with pytest.raises(ValueError, match=r"fires at compartments \[0\]"):
+        calibrated(cell, {cell.trunk: 100 * Hz})
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("with_dendrites", [True, False])
+def test_a_threshold_on_a_gate_is_calibrated(with_dendrites):
+    options = {"method": "exponential_euler", "threshold": "m > 0.5", "refractory": "m > 0.4"}
+    if with_dendrites:
+        cell = b2.SpatialNeuron(branched(), ACTIVE, threshold_location=0, **options)
+    else:
+        membrane = "dv/dt = (Im + I/(3000*um**2))/(uF/cm**2) : volt"
+        cell = b2.NeuronGroup(1, ACTIVE.replace("(point current)", "") + membrane, **options)
+    cell.set_states({"v": -65 * mV, "m": 0.05, "h": 0.6, "n": 0.32, "g_leak": 0.3 * DENSITY})
+    cell.g_na, cell.g_k = 120 * DENSITY, 36 * DENSITY
+    count, scale = calibrated(cell, 40 * Hz)
+    assert count[0] == 8 and 1e-11 < scale < 1e-8
 
 
 def test_what_brian_would_not_follow_is_refused():

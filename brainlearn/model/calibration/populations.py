@@ -16,7 +16,7 @@ class Population:
     """Some ``neurons`` of a group, the weights that end on them alone, and a wanted rate in Hz."""
 
     weights: list[Weights]
-    neurons: slice
+    neurons: slice | list[int]
     rate: float
 
     @property
@@ -42,13 +42,24 @@ def populations(found: list[Weights], rate: Any) -> dict[str, Population]:
         onto, neurons = groups.get(name, []), slice(None)
         if isinstance(key, Subgroup):
             neurons = slice(key.start, key.stop)
-            onto = [each for each in groups.get(key.source.name, []) if _ends_in(each, neurons)]
+            whole = groups.get(key.source.name, [])
+            onto = [each for each in whole if each.sites or _ends_in(each, neurons)]
         if not onto:
             raise ValueError(f"no trained weights end on '{name}' alone; some end on {[*groups]}")
-        if onto[0].onto_one_cell:
-            neurons = slice(onto[0].targets.start, onto[0].targets.stop)
-        chosen[name] = Population(onto, neurons, in_hertz(own_rate))
+        chosen[name] = Population(onto, _firing(onto[0], neurons), in_hertz(own_rate))
     return chosen
+
+
+def _firing(weights: Weights, neurons: slice) -> slice | list[int]:
+    """Of a cell's compartments, only those count at which it can fire."""
+    if not weights.sites:
+        return neurons
+    if not (sites := sorted({*weights.sites} & {*weights.targets[neurons]})):
+        raise ValueError(
+            f"'{weights.spikes.name.owner}' fires at compartments {[*weights.sites[:5]]}, and not "
+            f"in its part [{neurons.start}:{neurons.stop}]: give the rate for the whole cell"
+        )
+    return sites
 
 
 def _parts(group: str, onto: list[Weights], rate: Any) -> Iterator[tuple[str, Population]]:
@@ -62,7 +73,7 @@ def _parts(group: str, onto: list[Weights], rate: Any) -> Iterator[tuple[str, Po
     for span in spans:
         own = [each for each in onto if _ends_in(each, span)]
         name = group if len(spans) == 1 else f"{group}[{span.start}:{span.stop}]"
-        yield name, Population(own, span, in_hertz(rate))
+        yield name, Population(own, _firing(own[0], span), in_hertz(rate))
 
 
 def _ends_in(weights: Weights, neurons: slice) -> bool:

@@ -46,7 +46,7 @@ _FAR_TOO_SMALL = 1 / 8
 class Weights:
     """A trained value that sets the strength of synapses onto a group that emits ``spikes``.
 
-    ``targets`` spans the neurons that they end on or, ``onto_one_cell``, the places where it fires.
+    ``targets`` spans the neurons that they end on, or all of a cell that fires at some ``sites``.
     ``natural`` is the size at which a random volley from all of a neuron's synapses moves it by
     half its threshold's scale. It is negative if positive values inhibit, and None if unknown.
     A neuron that resists lasting input needs weights ``accommodation`` times as large to span its
@@ -59,7 +59,7 @@ class Weights:
     targets: range
     natural: float | None
     accommodation: float = 1.0
-    onto_one_cell: bool = False
+    sites: tuple[int, ...] = ()
 
 
 def keep_conductances_signs(program: Program, trained: Sequence[TrainedValue]) -> None:
@@ -126,8 +126,8 @@ def _weights(
         natural = _natural_size(program, delivery.array, ends, gain, spike, sites)
     upstrokes = (each.upstroke for each in program.thresholds.get(spike.array.name, ()))
     accommodation = max((each.accommodation for each in upstrokes if each), default=1.0)
-    targets = sites or range(ends.min(), ends.max() + 1)
-    return Weights(value, source, spike.array, targets, natural, accommodation, bool(sites))
+    targets = range(len(spike.array)) if sites else range(ends.min(), ends.max() + 1)
+    return Weights(value, source, spike.array, targets, natural, accommodation, sites)
 
 
 def _solve_of(program: Program, group: str) -> Expr | None:
@@ -135,15 +135,15 @@ def _solve_of(program: Program, group: str) -> Expr | None:
     return next((store.value for store in own if store.value.op == "solve"), None)
 
 
-def _sites_of_spikes(program: Program, spike: Store) -> range | None:
+def _sites_of_spikes(program: Program, spike: Store) -> tuple[int, ...]:
     """If a group is one cell, the compartments that its threshold's location leaves to fire."""
     if _solve_of(program, spike.array.name.owner) is None:
-        return None
+        return ()
     parts = walk([spike.value.args[0]], stop=lambda node: node.op != "and")
     where = reduce(partial(apply, "and"), (each for each in parts if each.fixed), TRUE)
     size = len(spike.array)
     sites = _Start(program).constants.evaluate(where, size)[0].expand(size).nonzero()
-    return range(int(sites.min()), int(sites.max()) + 1) if len(sites) else range(size)
+    return tuple(sites.flatten().tolist() or range(size))
 
 
 def _are_parts_of_one_neuron(first: Array, second: Array) -> bool:
@@ -203,7 +203,7 @@ def _natural_size(
     targets: np.ndarray,
     gain: Expr,
     spike: Store,
-    sites: range | None,
+    sites: tuple[int, ...],
 ) -> float | None:
     group = spike.array.name.owner
     dt = next(clock.dt for clock in program.clocks if clock.name == program.members[group].clock)
@@ -225,7 +225,7 @@ def _natural_size(
     voltage = threshold.voltage or next(iter(variables_in([distance])))
     below = scale if threshold.upstroke else scale / 2
     rise = _slopes(distance, [voltage], start, site)[0]
-    if not rise:
+    if not rise or _is_a_gate(program, voltage, delivered):
         return None
     start.move(voltage, (-below - start(distance, site)) / rise)
     updates = {
@@ -245,6 +245,21 @@ def _natural_size(
         peak, change = max(peak, change[0], key=abs), step @ change
     effect = float(peak * rise) * share * start(gain, 0) / scale
     return 0.5 / effect / math.sqrt(fan_in) if effect and math.isfinite(effect) else None
+
+
+def _is_a_gate(program: Program, watched: Array, delivered: Array) -> bool:
+    """Whether synapses reach a threshold only through a voltage that opens it, as for ``m > 0.5``.
+
+    Its distance then says nothing of how far the membrane has to go.
+    """
+    if (rate := program.equations.get(watched)) is None:
+        return False
+    sources = sources_of(store for each in program.operations for store in each.stores)
+    fed_back = [each for each in variables_in([rate]) if watched in upstream(each, sources)]
+    slopes = backpropagate([(rate, ONE)], set(fed_back) - {watched})
+    opening = {load.array for load, slope in slopes.items() if load in loads([slope])}
+    others = {array: own.keys() - opening for array, own in sources.items()}
+    return delivered not in (watched, *upstream(watched, others))
 
 
 def _slopes(value: Expr, variables: list[Array], start: _Start, element: int) -> np.ndarray:
