@@ -157,6 +157,20 @@ def test_another_tree_of_the_same_size_is_not_synced():
         bl.mirror(net, train=cell.g_na, namespace={}, backend="torch").to_brian(other)
 
 
+def test_an_axon_is_not_synced_into_a_dendrite_of_its_size():
+    def cell_with(*names):
+        soma = b2.Soma(20 * um)
+        for name in names:
+            soma[name] = b2.Cylinder(diameter=1 * um, length=99 * um, n=3)
+        return passive_cell(soma)
+
+    cell = cell_with("axon", "dendrite")
+    model = bl.mirror(b2.Network(cell), train=cell.axon.g_leak, backend="torch")
+    model.to_brian(b2.Network(cell_with("axon", "dendrite")))
+    with pytest.raises(ValueError, match="sub-trees' names or order"):
+        model.to_brian(b2.Network(cell_with("dendrite", "axon")))
+
+
 def test_each_trial_can_have_its_own_resistivity():
     cell = passive_cell()
     cell.drive[5] = 0.02 * nA

@@ -74,6 +74,15 @@ def _code(text: Any) -> str:
     return "; ".join(ast.unparse(ast.parse(statement)) for statement in statements if statement)
 
 
+def _sub_trees(cell: SpatialNeuron) -> str:
+    """Their names in order, without which an axon's values could go to a dendrite of its size."""
+    sections = [cell.morphology]
+    for section in sections:
+        sections += section.children
+    names = [section.children.name(child) for section in sections for child in section.children]
+    return _digest([*repr(names).encode()])
+
+
 def _part(obj: BrianObject, catalogue: Catalogue) -> Part:
     own, clock = vars(obj), catalogue.clock(obj.clock)
     kind = kind_of(obj)
@@ -108,6 +117,7 @@ def _part(obj: BrianObject, catalogue: Catalogue) -> Part:
         traits["connectivity"] = _digest(*ends)
     if isinstance(obj, SpatialNeuron):
         traits["branches"] = _digest(obj.flat_morphology.starts, obj.flat_morphology.morph_parent_i)
+        traits["sub-trees' names or order"] = _sub_trees(obj)
     for equations in (own.get("equations"), own.get("event_driven")):
         for name, equation in (equations or {}).items():
             expression = "" if equation.expr is None else f" {_code(equation.expr.code)}"
