@@ -1,9 +1,10 @@
 """Find out what a Python callable computes, by running it on stand-ins for its arrays."""
 
+from brainlearn.tracing.draws import DRAWN, Draws
 from brainlearn.tracing.following import Refused, follow, random_state, refusal_for, seed_generators
 from brainlearn.tracing.graph import Graph, Untraceable
 from brainlearn.tracing.lowering import Lowering
-from brainlearn.tracing.reach import Reach, is_a_check, is_users, token_of
+from brainlearn.tracing.reach import GENERATORS, Reach, is_a_check, is_users, token_of
 from brainlearn.tracing.values import (
     TRACE,
     Traced,
@@ -16,7 +17,10 @@ from brainlearn.tracing.values import (
 )
 
 __all__ = [
+    "DRAWN",
+    "GENERATORS",
     "TRACE",
+    "Draws",
     "Graph",
     "Lowering",
     "Reach",

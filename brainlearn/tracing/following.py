@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from brainlearn.tracing.draws import APART, DRAWN, RECORDER, Draws
 from brainlearn.tracing.graph import Untraceable, digest_of
 from brainlearn.tracing.patches import adopt, install
 from brainlearn.tracing.paths import Outputs, Paths
@@ -29,6 +30,12 @@ def refusal_for(error: BaseException, reach: Reach) -> Refused:
     if not isinstance(error, Untraceable):
         reason = f"when it is tried out, it raises {type(error).__name__}: {error}"
     return Refused(reason, line_of_error(error) or reach.line_of())
+
+
+def _drawing(reason: str, reach: Reach) -> Refused:
+    return Refused(
+        f"{reason} {APART}", reach.line_of(*dir(np.random.RandomState), "integers", "rvs")
+    )
 
 
 def random_state(reach: Reach) -> str:
@@ -54,8 +61,13 @@ def follow(
     call: Callable[[], Outputs],
     untouched: Callable[[int], np.ndarray],
     times: frozenset[int] = frozenset(),
+    draws: Draws | None = None,
 ) -> Outputs:
-    """What ``call`` gives, which runs ``root`` on stand-ins. For a forked process only."""
+    """What ``call`` gives, which runs ``root`` on stand-ins. For a forked process only.
+
+    With ``draws`` it may take random numbers, and the output `DRAWN` says which.
+    """
+    RECORDER.reset(draws)
     adopt(Reach(root), _installed())
     reach = Reach(root)
     memory, drawn = reach.memory(), random_state(reach)
@@ -63,6 +75,7 @@ def follow(
     failed: list[Exception] = []
 
     def run() -> Outputs | None:
+        RECORDER.start_call()
         try:
             outputs = {key: ids.copy() for key, ids in call().items()}
         except Exception as error:
@@ -70,6 +83,8 @@ def follow(
                 raise
             failed.append(error)  # Brian2 would stop here, and so has no result to match
             return None
+        if draws is not None:
+            outputs[DRAWN] = RECORDER.end_call()
         try:
             for ids in outputs.values():
                 TRACE.graph.nodes_of(ids)
@@ -77,12 +92,7 @@ def follow(
             kept = (slot.label for slot in Reach(root).slots.values() if holds_symbols(slot.value))
             raise Refused(str(stale), reach.line_of(*kept)) from None
         if random_state(reach) != drawn:
-            raise Refused(
-                "it both draws random numbers and reads the network. Draw them in a "
-                "network_operation of their own, or with rand() in Brian2's code, into a variable "
-                "that this one reads.",
-                reach.line_of(*dir(np.random.RandomState), "integers"),
-            )
+            raise _drawing("it draws random numbers in a way that cannot be traced.", reach)
         if (slot := Reach(root).changed_since(reach, memory)) is not None:
             raise Refused(
                 f"it both reads the network and keeps something in '{slot.label}'. Keep that in a "
@@ -98,6 +108,8 @@ def follow(
             outputs = TRACE.paths.joined(run, untouched)
         if outputs is None:
             raise failed[0]
+        if draws is not None and not TRACE.graph.sources(outputs[DRAWN]) <= times:
+            raise _drawing("whether it draws random numbers depends on more than the time.", reach)
     except Refused:
         raise
     except (Exception, Untraceable, SystemExit) as error:

@@ -19,8 +19,9 @@ from brian2.units import fundamentalunits
 from scipy import sparse
 
 from brainlearn.tracing import rules
+from brainlearn.tracing.draws import Drawing, drawing_functions
 from brainlearn.tracing.linear import linear, product
-from brainlearn.tracing.reach import Reach, is_users
+from brainlearn.tracing.reach import GENERATORS, Reach, is_users
 from brainlearn.tracing.values import (
     TRACE,
     Masked,
@@ -184,6 +185,7 @@ def install() -> dict[int, Any]:
     TRACE.apply, fundamentalunits.unit_checking = rules.apply, False
     np.seterr(all="ignore")
     replaced = {id(each): _creating(each) for each in (np.zeros, np.ones)}
+    replaced |= {id(original): new for original, new in drawing_functions()}
     replaced[id(np.empty)] = _creating(np.zeros)
     replaced[id(np.full)] = _either(_creating(np.full), lambda shape, x: np.zeros(shape) + x)
     for name in "array", "asarray", "asanyarray", "ascontiguousarray":
@@ -232,6 +234,8 @@ def adopt(reach: Reach, replaced: dict[int, Any]) -> None:
         if isinstance(value, np.ndarray) and value.ndim and value.size <= _LARGEST_ADOPTED:
             replaced.setdefault(id(value), rules.assignable(value))
             replaced[id(slot)] = slot  # keeps the array, and so its id, in use
+        if isinstance(value, GENERATORS):
+            replaced.setdefault(id(value), Drawing(value))
         if isinstance(value, ModuleType) and not is_users(value.__name__):
             slot.assign(_Module(value, replaced))
         elif id(value) in replaced:

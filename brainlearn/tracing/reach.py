@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from brainlearn.tracing.draws import Drawing
 from brainlearn.tracing.graph import digest_of
 from brainlearn.tracing.values import TRACE, Traced, holds_symbols, instruction_of
 
@@ -88,6 +89,8 @@ class Reach:
             return [(value.__func__, label), (value.__self__, label)]
         if isinstance(value, weakref.ref):
             return [(value(), label)]
+        if isinstance(value, Drawing):
+            return [(value.generator, label)]
         if isinstance(value, partial):
             return [(each, label) for each in (value.func, value.args, value.keywords)]
         if isinstance(value, property | staticmethod | classmethod):

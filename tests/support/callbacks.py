@@ -121,7 +121,7 @@ def loops_over_neurons(p):
         for k in range(N):
             total += p.cells.s[k] ** 2
             p.cells.cue[k] = 0.1 * max(0, min(p.cells.v[k], 0.7)) * math.tanh(p.cells.s[k - 1])
-        p.cells.pooled = total
+        p.cells.pooled = total + math.log(p.cells.s[0] + 0.01)
 
     return callback
 
@@ -249,3 +249,33 @@ def a_stimulus_and_a_pool(p):
 
 
 STIMULI = [noisy_cues, frames_and_a_counter, kicks, a_stimulus_and_a_pool, a_filter_bank]
+
+
+def noisy_recurrence(p):
+    def callback():
+        p.cells.pooled = DENSE @ p.cells.s + 0.1 * np.random.randn(N)
+        p.cells.lateral = np.random.normal(np.mean(p.cells.v), 0.1 + p.cells.s[:]) * mV
+        p.cells.v[np.random.rand(N) < 0.02 * p.cells.v[:]] *= 0.5
+
+    return callback
+
+
+def noise_for_a_while(p):
+    own = np.random.default_rng(1)
+
+    def cue():
+        p.cells.cue = np.sort(own.random(N) + b2.rand(N)) * 0.1
+
+    def callback(t):
+        if 1 * ms <= t < 6 * ms:
+            for k in range(N):
+                p.cells.pooled[k] = random.gauss(p.cells.s[k], 0.1) + own.uniform(0, p.cells.v[k])
+        chance, chosen = b2.rand(), own.integers(N)
+        level = p.cells.s[chosen] * np.random.poisson(2) + own.exponential(t / ms / 9)
+        if chance < np.mean(p.cells.v):
+            p.cells.level = level
+
+    return cue, callback
+
+
+NOISY = [noisy_recurrence, noise_for_a_while]

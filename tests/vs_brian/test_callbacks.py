@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from brian2 import Hz, ms, mV, nA
-from callbacks import STIMULI, TRACED, N, noisy_cues, pools
+from callbacks import NOISY, STIMULI, TRACED, N, noisy_cues, pools
 from oracles import assert_as_recorded, assert_close, assert_matches_brian, assert_same_gradients
 
 import brainlearn as bl
@@ -38,14 +38,14 @@ def test_traced_callbacks_have_brians_values_and_the_interpreters_gradients(make
     assert_as_recorded(out, net)
 
 
-@pytest.mark.parametrize("make", TRACED)
+@pytest.mark.parametrize("make", TRACED + NOISY)
 def test_their_gradients_agree_with_central_differences(make):
     parts = pools(make)
     parts.cells.thresholder["spike"].active = False
     model = mirrored(parts.net, train=["cells.v", "cells.s"])
 
     def loss():
-        out = model(duration=0.5 * ms)["cells"]
+        out = model(duration=0.5 * ms, seed=0)["cells"]
         return sum(((k + 1) * out.v + out.pooled)[0, k] for k in range(N)) + out.level.sum()
 
     for parameter, gradient in zip(
@@ -59,7 +59,7 @@ def test_their_gradients_agree_with_central_differences(make):
             assert_close((gradient * step).sum(), (above - loss()) / 2, 1e-5)
 
 
-@pytest.mark.parametrize("make", STIMULI)
+@pytest.mark.parametrize("make", STIMULI + NOISY)
 def test_stimuli_get_the_same_draws_on_both_sides(make):
     net = pools(make, **{"dt": 0.5 * ms} if make is noisy_cues else {}).net
     before = np.random.get_state()[1].copy()
@@ -71,6 +71,11 @@ def test_stimuli_get_the_same_draws_on_both_sides(make):
         model(duration=7 * ms, trials=2, seed=1),
     )
     assert_close(resumed["cells"].v, whole["cells"].v)
+
+
+@pytest.mark.parametrize("make", NOISY)
+def test_kernels_take_a_traced_callbacks_random_numbers(make):
+    assert_same_gradients(pools(make).net, ["cells.gain", "cells.s"], call={"duration": 3 * ms})
 
 
 def test_a_stimulus_is_as_it_was_when_mirrored_and_leaves_the_users_objects_alone():
@@ -149,7 +154,11 @@ def mean_in_a_variable(p):
 
 
 def noisy_pool(p):
-    return lambda: setattr(p.cells, "pooled", sum(p.cells.s) * np.random.rand(N))
+    return lambda: setattr(p.cells, "pooled", np.random.rand(N) if sum(p.cells.s) > 3 else 0)
+
+
+def counts_at_a_changing_rate(p):
+    return lambda: setattr(p.cells, "pooled", np.random.poisson(abs(p.cells.s[:])))
 
 
 def median(p):
@@ -244,6 +253,7 @@ def in_a_chain(p):
         (unseeded, "cannot be repeated.*np.random", noisy_cues),
         (noisy_pool, r"rand\(\) in Brian2's code", noise_from_brian),
         (gains_in(list), "index arrays rather than lists", gains_in(np.array)),
+        (counts_at_a_changing_rate, "(?s)normal or uniform.*np.random.poisson", NOISY[0]),
         (switching, "Scale its effect by a variable", scaling),
         (through_a_dictionary, "Hand the value over in a variable", STIMULI[3]),
         (two_spectra, "(?s)Keep one of them fixed.*np.convolve", TRACED[3]),
@@ -255,7 +265,7 @@ def in_a_chain(p):
 def test_a_refusal_has_the_reason_the_line_and_advice_that_works(make, complaint, advised):
     with pytest.raises(bl.UnsupportedError, match=complaint):
         mirrored(pools(make).net)
-    if advised not in TRACED + STIMULI:  # which are held against Brian2 above
+    if advised not in TRACED + STIMULI + NOISY:  # which are held against Brian2 above
         assert_compares(pools(advised).net, 4 * ms)
 
 

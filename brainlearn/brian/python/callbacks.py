@@ -1,5 +1,6 @@
 """Sort a network's callbacks into those that are traced and those that deliver a stimulus."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -7,11 +8,24 @@ import numpy as np
 from brian2 import BrianObject
 
 from brainlearn.brian.python.checking import Trace, agree, run_trace
+from brainlearn.brian.python.noise import Noise
 from brainlearn.brian.python.sandbox import tried_out
 from brainlearn.brian.python.scope import Scope, root_of
 from brainlearn.brian.python.stimuli import Plan, probe
 from brainlearn.brian.python.views import TracedViews
-from brainlearn.tracing import TRACE, Reach, Refused, Untraceable, follow, is_a_check, refusal_for
+from brainlearn.tracing import (
+    DRAWN,
+    GENERATORS,
+    TRACE,
+    Draws,
+    Reach,
+    Refused,
+    Untraceable,
+    follow,
+    is_a_check,
+    refusal_for,
+    seed_generators,
+)
 
 _VALUES_CHECKED, _MOST_CASES = 2**22, 48
 
@@ -19,6 +33,7 @@ _VALUES_CHECKED, _MOST_CASES = 2**22, 48
 @dataclass
 class _Attempt:
     trace: Trace | None = None
+    noise: Noise | None = None
     refusal: str = ""
     reads: set[int] = field(default_factory=set)
     writes: set[int] = field(default_factory=set)
@@ -33,6 +48,8 @@ class Callbacks:
     ----------
     stimuli
         The variables that each may write. Of those, it has been seen to write the ``certain``.
+    noise
+        What each that is traced draws, if it does.
     frozen
         For each, the variables whose present values it has taken for constants.
     """
@@ -57,7 +74,7 @@ class Callbacks:
             self._sort(attempts)
         self.frozen = {name: attempts[name].frozen for name in self.traces}
         self.certain = {key for name in self.stimuli for key in attempts[name].writes}
-        if self.stimuli:
+        if self.stimuli or self.noise:
             self._probe(attempts)
 
     @property
@@ -65,7 +82,12 @@ class Callbacks:
         return frozenset(key for each in self.traces.values() for key in each.writes)
 
     def _sort(self, attempts: dict[str, _Attempt]) -> None:
-        scope, failed = self.scope, any(each.trace is None for each in attempts.values())
+        scope = self.scope
+        failed = any(
+            each.trace is None or (each.noise and each.reads <= scope.times)
+            for each in attempts.values()
+        )
+        self.noise: dict[str, Noise] = {}
         self.traces: dict[str, Trace] = {}
         self.stimuli: dict[str, frozenset[int]] = {}
         for name, each in attempts.items():
@@ -75,13 +97,14 @@ class Callbacks:
                 self.stimuli[name] = named.union(each.writes)
             else:
                 self.traces[name] = each.trace
+                self.noise |= {name: each.noise} if each.noise else {}
 
     def plan(self, chosen: frozenset[int] = frozenset()) -> Plan:
         """``chosen`` are trained or inputs. No stimulus reads them, or is taken to write them."""
         hidden = self.scope.written | self.traced_writes
         spared = chosen - hidden - self.certain
         targets = {name: keys - spared for name, keys in self.stimuli.items()}
-        return Plan(targets, hidden | chosen)
+        return Plan(targets, hidden | chosen, self.noise)
 
     def _probe(self, attempts: dict[str, _Attempt]) -> None:
         plan = self.plan()
@@ -93,6 +116,8 @@ class Callbacks:
                 self.refusals[name] = each.refusal or found.refusal
             elif name == found.culprit:
                 self.refusals[name] = found.refusal
+        if found.culprit in self.noise:
+            self.refusals[found.culprit] = found.refusal
         self.certain |= found.written
 
 
@@ -109,11 +134,19 @@ def _attempts(scope: Scope, changing: frozenset[int]) -> dict[str, _Attempt]:
             scope.call(callback, callback.clock.t_[:])
             return views.current
 
+        draws = Draws()
         try:
-            outputs = follow(root_of(callback), call, views.untouched, scope.times)
+            outputs = dict(follow(root_of(callback), call, views.untouched, scope.times, draws))
         except Refused as refusal:
             attempt.refusal = str(refusal)
+            if draws.width:  # on real numbers it gets further, and shows what a stimulus touches
+                with suppress(Refused):
+                    follow(root_of(callback), call, views.untouched, scope.times)
             continue
+        choice = outputs.pop(DRAWN)
+        if draws.width:
+            chosen = Trace(TRACE.graph.pruned([choice]), {DRAWN: (np.arange(1), choice)})
+            attempt.noise = Noise(draws, chosen)
         places = {key: np.flatnonzero(ids != views.untouched(key)) for key, ids in outputs.items()}
         writes = {key: (own, outputs[key][own]) for key, own in places.items() if len(own)}
         attempt.trace = Trace(TRACE.graph.pruned(ids for _, ids in writes.values()), writes)
@@ -131,7 +164,8 @@ def _checked(
         reach = Reach(root_of(callback))
         varied = changing.union(attempt.reads) - attempt.frozen - scope.times
         try:
-            _check(scope, callback, trace, varied, _times(scope, callback, attempt), present)
+            times = _times(scope, callback, attempt)
+            _check(scope, callback, trace, attempt.noise, varied, times, present)
         except (Exception, Untraceable) as error:
             refusals[name] = str(refusal_for(error, reach))
     return refusals
@@ -156,11 +190,14 @@ def _check(
     scope: Scope,
     callback: BrianObject,
     trace: Trace,
+    noise: Noise | None,
     varied: frozenset[int],
     times: list[float],
     present: list[np.ndarray],
 ) -> None:
-    generator, used = np.random.default_rng(1), [*trace.reads.union(trace.writes)]
+    generator, reach, rows = np.random.default_rng(1), Reach(root_of(callback)), []
+    used = [key for key in trace.reads.union(trace.writes) if key > DRAWN]
+    sequences = noise.sequences_at(scope, times[:_MOST_CASES]) if noise else []
     size = sum(len(scope.arrays[key]) for key in {*varied, *used})
     before: dict[int, list[np.ndarray]] = {key: [] for key in used}
     after: dict[int, list[np.ndarray]] = {key: [] for key in trace.writes}
@@ -170,12 +207,18 @@ def _check(
             array[...] = _shaken(variable.name, own, case, generator) if key in varied else own
         scope.set_time(time)
         start = [array.copy() for array in scope.arrays]
+        if noise:
+            seed_generators(reach, case)
+            row = noise.draws.row(sequences[case], reach.of_type(GENERATORS))
+            seed_generators(reach, case)
         try:
             scope.call(callback, time)
-        except Exception as error:  # at an index out of range, the trace gives NaN
-            if case and (isinstance(error, IndexError) or is_a_check(error)):
+        except Exception as error:  # a random state may lie outside an array, or a domain
+            outside = isinstance(error, IndexError | ValueError | ArithmeticError)
+            if case and (outside or is_a_check(error)):
                 continue
             raise
+        rows += [row] if noise else []
         for key, (old, new) in enumerate(zip(start, scope.arrays, strict=True)):
             if key in before:
                 is_events = scope.variables[key].name == "_spikespace"
@@ -188,7 +231,9 @@ def _check(
                 raise _differs(scope.label(key))
     if not trace.writes:
         return
-    for key, ours in run_trace(trace, {k: np.stack(rows) for k, rows in before.items()}).items():
+    cases = {key: np.stack(each) for key, each in before.items()}
+    cases |= noise.draws.loads(np.stack(rows)) if noise else {}
+    for key, ours in run_trace(trace, cases).items():
         real = np.stack(after[key])
         scale = np.abs(real.astype(float)).max(1, keepdims=True, initial=0, where=np.isfinite(real))
         if not agree(ours, real, np.maximum(scale, np.median(scale))):

@@ -11,21 +11,34 @@ from brian2.codegen.translation import get_identifiers_recursively
 from brian2.core.variables import VariableView
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 
+from brainlearn.brian.python.noise import Noise
 from brainlearn.brian.python.sandbox import tried_out
 from brainlearn.brian.python.scope import Scope, root_of, seed_callbacks
 from brainlearn.brian.python.views import Views
 from brainlearn.ir import Schedule
-from brainlearn.tracing import Reach, Untraceable, random_state, refusal_for, token_of
+from brainlearn.tracing import (
+    DRAWN,
+    GENERATORS,
+    Reach,
+    Untraceable,
+    random_state,
+    refusal_for,
+    token_of,
+)
 
 _TICKS_PROBED = 20
 
 
 @dataclass(frozen=True)
 class Plan:
-    """``targets`` are the variables that each may write, and none may read the ``hidden``."""
+    """``targets`` are the variables that each may write, and none may read the ``hidden``.
+
+    Traced callbacks draw their ``noise`` in turn with these, from the same generators.
+    """
 
     targets: Mapping[str, frozenset[int]]
     hidden: frozenset[int]
+    noise: Mapping[str, Noise]
 
 
 class Series:
@@ -61,7 +74,7 @@ class Ahead:
 
     @property
     def written(self) -> set[int]:
-        return {key for (_, key), series in self.series.items() if any(series.rows)}
+        return {key for (_, key), series in self.series.items() if any(series.rows)} - {DRAWN}
 
 
 class _Reads(Untraceable):
@@ -158,6 +171,10 @@ def run_ahead(scope: Scope, plan: Plan, end: float, key: int, most: int | None =
     )
     every = seed_callbacks(scope.objects, key)
     drawn, shared = random_state(every), _shared_slots(scope, plan)
+    ticks, generators, sequences = _ticks(scope, plan, end, most), every.of_type(GENERATORS), {}
+    for name, noise in plan.noise.items():
+        found.series[name, DRAWN] = Series(noise.draws.width)
+        sequences[name] = iter(noise.sequences_at(scope, [t for t, own in ticks if own == name]))
     views = _StimulusViews(scope, plan.hidden, found.frozen)
     last = [array.copy() for array in scope.arrays]
     try:
@@ -165,8 +182,12 @@ def run_ahead(scope: Scope, plan: Plan, end: float, key: int, most: int | None =
             reach = Reach(root_of(scope.callbacks[found.culprit]))
             for aliased in scope.aliased_in(reach) & views.hidden:
                 raise Views.unreadable(views, aliased)
-        for time, name in _ticks(scope, plan, end, most):
+        for time, name in ticks:
             found.culprit, views.changes = name, {}
+            if name in plan.noise:
+                row = plan.noise[name].draws.row(next(sequences[name]), generators)
+                found.series[name, DRAWN].note(row)
+                continue
             scope.set_time(time)
             scope.call(scope.callbacks[name], time)
             for target in plan.targets[name]:
@@ -206,7 +227,9 @@ def _refuse_unforeseen(scope: Scope, keys: list[int]) -> None:
 def _ticks(scope: Scope, plan: Plan, end: float, most: int | None) -> list[tuple[float, str]]:
     """In the order of time, and then of the schedule."""
     ticks = []
-    for position, name in enumerate(plan.targets):
+    for position, name in enumerate(scope.callbacks):
+        if name not in plan.targets and name not in plan.noise:
+            continue
         clock = scope.clocks[scope.callbacks[name].clock]
         steps = Schedule((clock,), scope.now, end - scope.now).steps[clock.name][:most]
         ticks += [(round(t, 11), position, t, name) for t in clock.time_of(np.array(steps, int))]
@@ -231,7 +254,11 @@ def _shared_slots(scope: Scope, plan: Plan) -> list[tuple[Any, Any]]:
         if place in stimuli.slots
         or (isinstance(slot.value, np.ndarray) and id(slot.value) in stimuli.objects)
     )
-    return [(slot.look, token_of(slot.value)) for slot in slots if slot.key != "t_"]
+    return [
+        (slot.look, token_of(slot.value))
+        for slot in slots
+        if slot.key != "t_" and not isinstance(slot.value, GENERATORS)
+    ]
 
 
 def probe(scope: Scope, plan: Plan) -> Ahead:
@@ -241,7 +268,7 @@ def probe(scope: Scope, plan: Plan) -> Ahead:
     first, second = tried_out([partial(run_ahead, scope, plan, end, 0, _TICKS_PROBED)] * 2)
     for (name, key), series in first.series.items() if not first.culprit else ():
         other = second.series[name, key]
-        if not all(
+        if key != DRAWN and not all(
             np.array_equal(a, b, equal_nan=True)
             for a, b in zip(vars(series).values(), vars(other).values(), strict=True)
         ):

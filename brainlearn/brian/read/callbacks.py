@@ -1,7 +1,9 @@
 """Turn a network's callbacks into operations."""
 
 import math
+from functools import partial
 
+import numpy as np
 from brian2 import BrianObject
 
 from brainlearn.brian.python import Callbacks, Scope, Stimuli, Tables
@@ -22,7 +24,7 @@ from brainlearn.ir import (
     convert,
     row_count,
 )
-from brainlearn.tracing import Lowering
+from brainlearn.tracing import DRAWN, Lowering
 
 
 class CallbackReader:
@@ -56,24 +58,38 @@ class CallbackReader:
                 "or an input. Let Brian2's own code, or another network_operation, apply it."
             )
         if name not in found.traces:
-            return [self._delivery(callback, key) for key in sorted(self._plan.targets[name])]
-        lowering = Lowering(found.traces[name].graph, name, self._load)
+            keys = sorted(self._plan.targets[name])
+            return [self._delivery(callback, key, self._array(key)) for key in keys]
+        lowering = Lowering(found.traces[name].graph, name, partial(self._load, callback))
+        delivery = [self._noise(callback)] if name in found.noise else []
         lowering.assign({self._array(key): own for key, own in found.traces[name].writes.items()})
         self._catalogue.values |= lowering.values
-        return lowering.operations
+        return delivery + lowering.operations
 
     def _array(self, key: int) -> Array:
         return self._catalogue.array_of(self._scope.variables[key])
 
-    def _load(self, key: int, index: Expr) -> Expr:
+    def _drawn(self, callback: BrianObject) -> Array:
+        width = self._found.noise[callback.name].draws.width
+        return Array(Name(callback.name, "drawn", Kind.SCRATCH), width, DType.REAL, Role.STATE)
+
+    def _load(self, callback: BrianObject, key: int, index: Expr) -> Expr:
+        if key < DRAWN:
+            start, _ = self._found.noise[callback.name].draws.windows[key]
+            return self._drawn(callback).at(index + start)
         variable = self._scope.variables[key]
         if key in self._scope.times:
             field = "t" if variable.name == "t" else "step"
             return self._catalogue.clock(clock_of(variable)).read(field)
         return self._array(key).at(index)
 
-    def _delivery(self, callback: BrianObject, key: int) -> Operation:
-        target, clock = self._array(key), self._catalogue.clock(callback.clock)
+    def _noise(self, callback: BrianObject) -> Operation:
+        drawn = self._drawn(callback)
+        self._catalogue.values[drawn.name] = np.zeros(len(drawn))
+        return self._delivery(callback, DRAWN, drawn)
+
+    def _delivery(self, callback: BrianObject, key: int, target: Array) -> Operation:
+        clock = self._catalogue.clock(callback.clock)
         dtype = DType.REAL if target.dtype is DType.REAL else DType.WIDE
 
         def table(part: str, width: int, dtype: DType, row: Expr) -> Expr:
