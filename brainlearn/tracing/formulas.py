@@ -26,6 +26,7 @@ FORMULAS = {name: f"{name}(a)" for name in _SAME.split()} | {
     "arctanh": "(log1p(a) - log1p(-a))/2",
     "arctan2": "where(abs(b) > abs(a), arctan(a/b) + where(b > 0, 0, where(a < 0, -pi, pi)), "
     "where(a == 0, 0, sign(a)*pi/2 - arctan(b/a)))",
+    "copysign": "where(b < 0 or 1/b < 0, -abs(a), abs(a))",
     "hypot": "sqrt(a*a + b*b)",
     "rint": "floor(a + 0.5) - (a % 2 == 0.5)",
     "heaviside": "where(a == 0, b, a > 0)",

@@ -8,18 +8,21 @@ import math
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial, reduce, wraps
+from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
 import brian2
 import numpy as np
+import scipy.special
 from brian2.core.variables import VariableView
 from brian2.input.timedarray import _find_K
 from brian2.units import fundamentalunits
 from scipy import sparse
 
-from brainlearn.tracing import rules
+from brainlearn.tracing import rules, special
 from brainlearn.tracing.draws import Drawing, drawing_functions
+from brainlearn.tracing.graph import Untraceable
 from brainlearn.tracing.linear import linear, product
 from brainlearn.tracing.reach import GENERATORS, Reach, is_users
 from brainlearn.tracing.values import (
@@ -98,7 +101,21 @@ class _Module:
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._module, name)
         is_module = isinstance(value, ModuleType)
-        return _Module(value, self._replaced) if is_module else self._replaced.get(id(value), value)
+        return _Module(value, self._replaced) if is_module else _adopted(value, self._replaced)
+
+
+def _adopted(value: Any, replaced: dict[int, Any]) -> Any:
+    """SciPy's functions get real arrays for constants, since they may look at their memory."""
+    new = replaced.get(id(value), value)
+    if not isinstance(new, FunctionType) or not (new.__module__ or "").startswith("scipy."):
+        return new
+
+    def patched(*args: Any, **options: Any) -> Any:
+        if holds_symbols((args, options)):
+            return new(*args, **options)
+        return rules.assignable(new(*concrete(args), **concrete(options)))
+
+    return patched
 
 
 def _type(kind: type) -> type:
@@ -162,6 +179,28 @@ def _timed(timed: Any, time: Any, *column: Any) -> Any:
     return traced(timed.values)[(np.clip(row, 0, len(timed.values) - 1), *column)]
 
 
+def _interpolated(table: Any, x: Any) -> Any:
+    if table._kind != "linear" or table.y.ndim != 1:
+        raise Untraceable("only a linear interp1d can be traced. Use np.interp on a finer table.")
+    x, xp, fp = traced(x), concrete(table.x), concrete(table.y)
+    if not table._extrapolate:
+        return np.interp(x, xp, fp, *concrete((table._fill_value_below, table._fill_value_above)))
+    slopes = np.diff(fp) / np.diff(xp)
+    below, above = np.minimum(x - xp[0], 0), np.maximum(x - xp[-1], 0)
+    return np.interp(x, xp, fp) + slopes[0] * below + slopes[-1] * above
+
+
+def _filtered(lfilter: Any, b: Any, a: Any, *args: Any, **options: Any) -> Any:
+    return linear(partial(lfilter, concrete(b), concrete(a)), args, options)
+
+
+def _sorted(values: Any, **options: Any) -> Any:
+    values = list(values)
+    if options.get("key") or not holds_symbols(values) or traced(values[0]).ndim:
+        return sorted(values, **options)
+    return [*np.sort(traced(values))][:: -1 if options.get("reverse") else 1]
+
+
 def _replacements() -> Iterable[tuple[Any, str, Any]]:
     for name, own in _MATH.items():
         yield math, name, _either(getattr(math, name), getattr(np, own))
@@ -169,6 +208,19 @@ def _replacements() -> Iterable[tuple[Any, str, Any]]:
     for name in "floor", "ceil", "trunc":
         rounding = partial(lambda own, x: own(x).astype(int), getattr(np, name))
         yield math, name, _either(getattr(math, name), rounding)
+    for name in "erf", "erfc":
+        yield math, name, _either(getattr(math, name), getattr(special, name))
+    for name in "softmax", "logsumexp":
+        yield scipy.special, name, _either(getattr(scipy.special, name), getattr(special, name))
+    for name, rule in special.NORMAL.items() if "scipy.stats" in sys.modules else ():
+        normal = type(sys.modules["scipy.stats"].norm)
+        yield normal, name, _either(getattr(normal, name), rule)
+    if "scipy.interpolate" in sys.modules:
+        table = sys.modules["scipy.interpolate"].interp1d
+        yield table, "__call__", _either(table.__call__, _interpolated)
+    if "scipy.signal" in sys.modules:
+        lfilter = sys.modules["scipy.signal"].lfilter
+        yield sys.modules["scipy.signal"], "lfilter", _either(lfilter, partial(_filtered, lfilter))
     for module, names in _LINEAR.items():
         for name in names.split() if module in sys.modules else ():
             original = getattr(sys.modules[module], name)
@@ -186,6 +238,10 @@ def install() -> dict[int, Any]:
     np.seterr(all="ignore")
     replaced = {id(each): _creating(each) for each in (np.zeros, np.ones)}
     replaced |= {id(original): new for original, new in drawing_functions()}
+    replaced[id(np.float64)] = _type(np.float64)
+    replaced[id(np.fromiter)] = lambda values, dtype, count=-1: traced(
+        [*islice(values, None if count < 0 else count)]
+    ).astype(dtype)
     replaced[id(np.empty)] = _creating(np.zeros)
     replaced[id(np.full)] = _either(_creating(np.full), lambda shape, x: np.zeros(shape) + x)
     for name in "array", "asarray", "asanyarray", "ascontiguousarray":
@@ -218,6 +274,7 @@ def adopt(reach: Reach, replaced: dict[int, Any]) -> None:
         "float": _type(float),
         "int": _type(int),
         "len": _length,
+        "sorted": _sorted,
         "sum": _over_all(builtins.sum, np.sum),
         "max": _over_all(builtins.max, partial(_extreme, np.maximum)),
         "min": _over_all(builtins.min, partial(_extreme, np.minimum)),
@@ -238,5 +295,5 @@ def adopt(reach: Reach, replaced: dict[int, Any]) -> None:
             replaced.setdefault(id(value), Drawing(value))
         if isinstance(value, ModuleType) and not is_users(value.__name__):
             slot.assign(_Module(value, replaced))
-        elif id(value) in replaced:
-            slot.assign(replaced[id(value)])
+        elif (new := _adopted(value, replaced)) is not value:
+            slot.assign(new)

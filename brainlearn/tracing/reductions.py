@@ -81,6 +81,11 @@ def _place_of(op: str, values: Any, axis: int | None = None) -> Any:
 
 
 def bincount(bins: Any, weights: Any = None, minlength: int = 0) -> Any:
+    if isinstance(bins, Masked) and bins.whole.is_steady and weights is None:
+        bins, weights = bins.whole, bins.mask.flags
+        if minlength <= np.max(concrete(bins)):  # its length would depend on what is picked
+            raise Untraceable("the length of this count changes. Give all of it as 'minlength'.")
+        return bincount(bins, weights, minlength).astype(int)
     bins, weights = (
         np.asarray(concrete(bins)),
         traced(np.ones(len(bins)) if weights is None else weights),
@@ -111,6 +116,44 @@ def matmul(first: Any, second: Any) -> Any:
     return reduced("add", first[..., None] * second, -2)
 
 
+def einsum(form: str, *operands: Any) -> Any:
+    """Of several that change: the product over all the letters, and then a sum."""
+    given, arrow, kept = form.replace(" ", "").partition("->")
+    terms, letters = given.split(","), sorted({*given} - {","})
+    if "." in form or any(len({*term}) < len(term) for term in terms):
+        raise Untraceable("this einsum cannot be traced. Name each axis once in an operand.")
+    kept = kept if arrow else "".join(each for each in letters if given.count(each) == 1)
+    letters, total = [*kept, *(each for each in letters if each not in kept)], traced(1)
+    for term, operand in zip(terms, operands, strict=True):
+        spread = traced(operand).transpose([term.index(x) for x in letters if x in term])
+        total = total * np.expand_dims(spread, [k for k, x in enumerate(letters) if x not in term])
+    return reduced("add", total, tuple(range(len(kept), len(letters))))
+
+
+def covariance(first: Any, second: Any = None) -> Any:
+    rows = np.vstack([traced(each) for each in (first, second) if each is not None])
+    rows = rows - mean(rows, 1, keepdims=True)
+    return np.squeeze(matmul(rows, rows.T) / (rows.shape[1] - 1))
+
+
+def correlation(first: Any, second: Any = None) -> Any:
+    matrix = covariance(first, second)
+    spreads = np.sqrt(np.diag(matrix))
+    return np.clip(matrix / spreads[:, None] / spreads, -1, 1)
+
+
+def _without_nan(op: str, values: Any, axis: Any = None) -> Any:
+    found = reduced(op, np.where(np.isnan(values), IDENTITIES[op], values), axis)
+    return np.where(np.all(np.isnan(values), axis), math.nan, found)
+
+
+def _nanvar(values: Any, axis: Any = None) -> Any:
+    middle = np.nanmean(values, axis)
+    return np.nanmean(
+        np.square(values - np.expand_dims(middle, () if axis is None else axis)), axis
+    )
+
+
 REDUCTIONS: dict[Any, Callable[..., Any]] = {
     np.sum: partial(reduced, "add"),
     np.prod: partial(reduced, "multiply"),
@@ -120,6 +163,12 @@ REDUCTIONS: dict[Any, Callable[..., Any]] = {
     np.mean: mean,
     np.nansum: lambda values, axis=None: np.sum(np.nan_to_num(values), axis),
     np.nanmean: lambda values, axis=None: np.nansum(values, axis) / np.sum(values == values, axis),
+    np.nanmax: partial(_without_nan, "maximum"),
+    np.nanmin: partial(_without_nan, "minimum"),
+    np.nanvar: _nanvar,
+    np.nanstd: lambda values, axis=None: np.sqrt(_nanvar(values, axis)),
+    np.cov: covariance,
+    np.corrcoef: correlation,
     np.average: average,
     np.var: variance,
     np.std: lambda *args, **options: np.sqrt(variance(*args, **options)),

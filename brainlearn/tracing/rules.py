@@ -1,5 +1,6 @@
 """What each of NumPy's functions does with stand-ins."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +10,9 @@ import numpy as np
 from brainlearn.tracing.formulas import FORMULAS, ONLY_FOR_BOOLEANS
 from brainlearn.tracing.graph import Untraceable
 from brainlearn.tracing.linear import Complex, linear
-from brainlearn.tracing.reductions import IDENTITIES, REDUCTIONS, reduced
+from brainlearn.tracing.ordering import ORDERING, searchsorted
+from brainlearn.tracing.reductions import IDENTITIES, REDUCTIONS, einsum, reduced
+from brainlearn.tracing.special import SPECIAL
 from brainlearn.tracing.values import (
     Mask,
     Masked,
@@ -39,12 +42,12 @@ _MOVING = _named(
 ) | _named(np.fft, "fftshift ifftshift")
 _JOINING = _named(np, "concatenate stack hstack vstack column_stack")
 _LINEAR = (
-    _named(np, "cumsum diff ediff1d gradient trapz trapezoid trace")
+    _named(np, "cumsum diff ediff1d gradient linspace trapz trapezoid trace")
     | _named(np.fft, "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn")
     | {np.add.reduceat, np.add.accumulate}
 )
 _BILINEAR = _named(np, "convolve correlate einsum tensordot kron vdot")
-_WRITING = {np.add.at, np.copyto}
+_WRITING = {np.add.at, np.copyto, np.fill_diagonal, np.putmask}
 _LINEAR_IN_COMPLEX = _named(np, "add subtract negative positive conjugate real imag")
 
 
@@ -81,6 +84,8 @@ def _result(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
         return _for_real(function, args, options)
     if rule := _RULES.get(function):
         return rule(*args, **options)
+    if function is np.einsum and not is_complex and sum(map(holds_symbols, args)) > 1:
+        return einsum(*args)
     if function in _LINEAR | _BILINEAR:
         return linear(function, args, options, jointly=function in _LINEAR)
     if isinstance(function, np.ufunc) and name in FORMULAS:
@@ -142,6 +147,8 @@ def _in_complex(name: str, function: Callable[..., Any], operands: tuple[Any, ..
     if name == "exp":
         size, angle = np.exp(np.real(operands[0])), np.imag(operands[0])
         return size * np.cos(angle) + 1j * (size * np.sin(angle))
+    if name == "square" or (name == "power" and np.array_equal(concrete(operands[1]), 2)):
+        return operands[0] * operands[0]
     if name == "multiply" and all(map(holds_symbols, operands)):
         (a, b), (c, d) = ((np.real(each), np.imag(each)) for each in operands)
         return a * c - b * d + 1j * (a * d + b * c)
@@ -195,18 +202,9 @@ def _pad(values: Any, widths: Any, mode: str = "constant", **options: Any) -> An
     return linear(np.pad, (values, widths, mode), options)
 
 
-def _searchsorted(table: Any, values: Any, side: str = "left") -> Any:
-    table, place = traced(concrete(table)), np.zeros(np.shape(values), int)
-    for power in reversed(range(len(table).bit_length())):
-        further = np.minimum(place + 2**power, len(table))
-        entry = table[further - 1]
-        place = np.where(entry < values if side == "left" else entry <= values, further, place)
-    return place
-
-
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = traced(x), traced(concrete(xp)), traced(fp)
-    low = np.clip(_searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
+    low = np.clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
     inside = ((fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1]))[low] * (x - xp[low]) + fp[low]
     inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
     return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
@@ -235,12 +233,61 @@ def _append(values: Any, more: Any, axis: int | None = None) -> Any:
     return np.concatenate(parts, axis or 0)
 
 
+def _accumulated(pairwise: Any, values: Any, axis: int | None = 0) -> Any:
+    """In steps that double, so that the depth is logarithmic."""
+    values = traced(values).flatten() if axis is None else np.moveaxis(traced(values), axis, 0)
+    for power in range((len(values) - 1).bit_length()):
+        step = 2**power
+        values = np.concatenate([values[:step], pairwise(values[:-step], values[step:])])
+    return np.moveaxis(values, 0, axis or 0)
+
+
+def _unravel_index(index: Any, shape: Any) -> Any:
+    shape = concrete(shape)
+    return tuple(index // math.prod(shape[k + 1 :]) % shape[k] for k in range(len(shape)))
+
+
+def _apply_along_axis(function: Any, axis: int, values: Any, *args: Any) -> Any:
+    lines = np.moveaxis(traced(values), axis, -1)
+    found = traced([function(each, *args) for each in lines.reshape(-1, lines.shape[-1])])
+    outer, axis = lines.ndim - 1, axis % lines.ndim
+    found = found.reshape(lines.shape[:-1] + found.shape[1:])
+    return np.moveaxis(found, range(outer, found.ndim), range(axis, axis + found.ndim - outer))
+
+
+def _fill_diagonal(target: Any, values: Any) -> None:
+    target[(np.arange(min(target.shape)),) * target.ndim] = values
+
+
+def _take_along_axis(values: Any, places: Any, axis: int = -1) -> Any:
+    key = [*np.indices(places.shape)]
+    key[axis] = places
+    return traced(values)[tuple(key)]
+
+
 def _attribute(name: str, values: Any) -> Any:
     return getattr(values if isinstance(values, Symbolic) else traced(values), name)
 
 
 _RULES: dict[Any, Callable[..., Any]] = {
     **REDUCTIONS,
+    **ORDERING,
+    **SPECIAL,
+    np.divmod: lambda a, b: (a // b, a % b),
+    np.logical_and.reduce: lambda values, axis=0: np.all(traced(values), axis),
+    np.logical_or.reduce: lambda values, axis=0: np.any(traced(values), axis),
+    np.cumprod: partial(_accumulated, np.multiply, axis=None),
+    **{
+        each.accumulate: partial(_accumulated, each)
+        for each in (np.multiply, np.maximum, np.minimum)
+    },
+    np.allclose: lambda *args, **options: np.all(np.isclose(*args, **options)),
+    np.array_equal: lambda a, b: np.shape(a) == np.shape(b) and np.all(np.equal(a, b)),
+    np.unravel_index: _unravel_index,
+    np.apply_along_axis: _apply_along_axis,
+    np.fill_diagonal: _fill_diagonal,
+    np.putmask: lambda target, mask, new: np.copyto(target, np.where(mask, new, target)),
+    np.take_along_axis: _take_along_axis,
     np.where: _where,
     np.nonzero: _nonzero,
     np.flatnonzero: lambda values: _nonzero(np.ravel(values))[0],
@@ -261,7 +308,6 @@ _RULES: dict[Any, Callable[..., Any]] = {
     np.insert: lambda values, at, *rest: linear(np.insert, (values, concrete(at), *rest), {}),
     np.copyto: lambda target, values: target.__setitem__(..., values),
     np.linalg.solve: lambda matrix, values: np.linalg.inv(concrete(matrix)) @ traced(values),
-    np.searchsorted: _searchsorted,
     np.interp: _interp,
     np.select: _select,
     np.piecewise: _piecewise,

@@ -20,6 +20,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from brainlearn.tracing.graph import STALE_ID, ZERO_ID, Graph, Untraceable
 from brainlearn.tracing.paths import Paths
 
+_MOST_SCATTERED = 2**18
+
 
 @dataclass
 class Progress:
@@ -70,13 +72,27 @@ class Symbolic(NDArrayOperatorsMixin):
             return np.transpose(self) if name == "T" else getattr(np, name)(self)
         raise AttributeError(f"'.{name}' cannot be traced")
 
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.isin(value, self))
+
     def concrete(self) -> Any:
         raise needs_a_number()
 
 
 _METHODS = {
     *("sum", "mean", "std", "var", "max", "min", "prod", "any", "all", "argmax", "argmin"),
-    *("cumsum", "dot", "clip", "round", "conj", "conjugate", "nonzero", "copy"),
+    *(
+        "cumsum",
+        "cumprod",
+        "argsort",
+        "dot",
+        "clip",
+        "round",
+        "conj",
+        "conjugate",
+        "nonzero",
+        "copy",
+    ),
     *("ravel", "squeeze", "repeat", "take", "swapaxes", "diagonal"),
 }
 
@@ -227,9 +243,22 @@ class TracedArray(Traced):
             (whole,) = Masked(self, mask).alike([value])
             self.ids[...] = traced(np.where(mask.flags, whole, self)).astype(self.dtype).ids
         elif holds_symbols(key):
-            raise needs_a_number()
+            self.ids[...] = self._scattered(key, value).astype(self.dtype).ids
         else:
             self.ids[key] = traced(value).astype(self.dtype).ids
+
+    def _scattered(self, key: Any, value: Any) -> Traced:
+        """With indices that change. Each place looks for the last that names it."""
+        places = traced(traced(np.arange(self.size).reshape(self.shape))[key])
+        if places.size * self.size > _MOST_SCATTERED:
+            raise Untraceable("it writes at too many places that change. Pick them with a mask.")
+        named = np.arange(self.size)[:, None] == places.flatten()
+        last = np.max(np.where(named, np.arange(places.size), -1), 1).reshape(self.shape)
+        new = np.broadcast_to(traced(value), places.shape).flatten()
+        return traced(np.where(last < 0, self, new[last]))
+
+    def sort(self, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, *args, **options)
 
     def fill(self, value: Any) -> None:
         self[...] = value

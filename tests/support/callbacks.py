@@ -9,7 +9,9 @@ import brian2 as b2
 import numpy as np
 from brian2 import ms, mV
 from numpy.fft import irfft, rfft
-from scipy import sparse
+from scipy import sparse, special, stats
+from scipy.interpolate import interp1d
+from scipy.linalg import circulant
 from scipy.signal import fftconvolve, lfilter
 
 N = 24
@@ -178,6 +180,44 @@ def complex_values_and_spikes(p):
     return callback
 
 
+def order_statistics(p):
+    def callback():
+        v, s = p.cells.v[:], p.cells.s[:]
+        p.cells.pooled = np.sort(s) + np.median(s.reshape(4, 6), axis=0).repeat(4) + sorted(v)[-3]
+        p.cells.cue *= 0.5
+        p.cells.cue[np.argsort(v, kind="stable")[-3:]] += 0.1 * s[:3]
+        p.cells.level = np.percentile(v, [30, 85]).sum() + np.corrcoef(v, s)[0, 1] + np.nanstd(v)
+        counts = np.histogram(v, N, (0, 1))[0] + np.digitize(v, [0.7, 0.2])
+        p.cells.lateral = (counts + np.maximum.accumulate(v) + np.nanmax(s)) * mV
+
+    return callback
+
+
+def special_functions(p):
+    table = interp1d([0.1, 0.5, 0.8], [0, 2, 1], fill_value="extrapolate")
+
+    def callback():
+        v, s = p.cells.v[:], p.cells.s[:]
+        p.cells.pooled = special.erf(9 * v - 4) + stats.norm.cdf(v, 0.5, 0.1) + table(v)
+        p.cells.cue = special.softmax(s) + 0.01 * np.sinc(v) + 0.01 * lfilter([1], [1, -0.5], s)
+        p.cells.level = math.erfc(np.float64(v[0])) + special.logsumexp(v)
+        pairs = np.outer(v, s) * circulant(KERNEL)
+        np.fill_diagonal(pairs, 0)
+        p.cells.lateral = (np.einsum("ij,i->j", pairs, s) + np.linspace(0, v[1], N)) * mV
+
+    return callback
+
+
+def sets_of_spikes(p):
+    def callback():
+        p.links.w[np.flatnonzero(np.isin(p.links.i[:], p.cells.spikes))] *= 0.9
+        p.cells.pooled += np.bincount(p.cells.spikes, minlength=N) + p.cells.s[:]
+        if 3 in p.cells.spikes:
+            p.cells.level += 0.1
+
+    return callback
+
+
 TRACED = [
     sums_and_means,
     attributes_of_self,
@@ -189,6 +229,9 @@ TRACED = [
     normalised_weights,
     tables_of_time,
     complex_values_and_spikes,
+    order_statistics,
+    special_functions,
+    sets_of_spikes,
 ]
 
 

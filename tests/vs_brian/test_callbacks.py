@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import torch
 from brian2 import Hz, ms, mV, nA
-from callbacks import NOISY, STIMULI, TRACED, N, noisy_cues, pools
+from callbacks import NOISY, STIMULI, TRACED, N, noisy_cues, order_statistics, pools, sets_of_spikes
 from oracles import assert_as_recorded, assert_close, assert_matches_brian, assert_same_gradients
+from scipy import special
 
 import brainlearn as bl
 
@@ -161,8 +162,16 @@ def counts_at_a_changing_rate(p):
     return lambda: setattr(p.cells, "pooled", np.random.poisson(abs(p.cells.s[:])))
 
 
-def median(p):
-    return lambda: setattr(p.cells, "pooled", np.median(p.cells.s))
+def bessel(p):
+    return lambda: setattr(p.cells, "pooled", np.i0(p.cells.s))
+
+
+def masked_synapses(p):
+    return lambda: p.links.w.__setitem__(p.links.v_pre > 0.5, 0)
+
+
+def ranks(p):
+    return lambda: setattr(p.cells, "pooled", np.argsort(p.cells.s))
 
 
 def branch_for_each_cell(p):
@@ -246,7 +255,9 @@ def in_a_chain(p):
         (counter, r"(?s)in 'calls'.*variable.*calls\[0\] \+= 1", mean_in_a_variable),
         (running_mean, r"(?s)has a memory.*line is.*mean", mean_in_a_variable),
         (noisy_pool, "(?s)network_operation of their own.*np.random.rand", STIMULI[3]),
-        (median, "(?s)'median' cannot be traced.*np.median", TRACED[0]),
+        (bessel, "(?s)'i0' cannot be traced.*np.i0", TRACED[0]),
+        (masked_synapses, r"np.flatnonzero\(mask\)", sets_of_spikes),
+        (ranks, "(?s)kind='stable'.*np.argsort", order_statistics),
         (branch_for_each_cell, "(?s)ways through.*np.where", choice_by_where),
         (from_a_monitor, "(?s)reads a monitor.*reset.*num_spikes", from_the_reset),
         (through_an_old_array, "differs from its trace.*group.variable", TRACED[0]),
@@ -362,12 +373,27 @@ def test_a_function_is_held_against_its_compiled_code():
     [
         (lambda x: x - np.mean(x), "mixes the values.*network_operation"),
         (lambda x: x * np.random.rand(), r"rand\(\) in Brian2's code"),
-        (lambda x: np.sort(x), "(?s)'sort' cannot be traced.*bl.function.*np.sort"),
+        (lambda x: np.sort(x), "mixes the values.*network_operation"),
+        (lambda x: np.i0(x), "(?s)'i0' cannot be traced.*bl.function.*np.i0"),
     ],
 )
 def test_a_function_that_is_no_formula_is_refused(body, complaint):
     with pytest.raises(bl.UnsupportedError, match=complaint):
         mirrored(driven_by("f(v/mV)", f=b2.check_units(x=1, result=1)(body)))
+
+
+def test_the_error_function_is_exact_to_rounding():
+    x = np.r_[0, np.linspace(-7, 25, 321), 10.0 ** np.arange(-12, 0)]
+    cells = b2.NeuronGroup(len(x), "x : 1\nnear : 1\ntail : 1", name="cells")
+    cells.x = x
+
+    def callback():
+        cells.near, cells.tail = special.erf(cells.x), special.erfc(cells.x)
+
+    model = mirrored(b2.Network(cells, b2.NetworkOperation(callback)), train=["cells.x"])
+    out = model(duration=0.1 * ms)["cells"]
+    np.testing.assert_allclose(out.near[0].detach(), special.erf(x), rtol=1e-14)
+    np.testing.assert_allclose(out.tail[0].detach(), special.erfc(x), rtol=1e-12)
 
 
 def test_a_function_takes_brians_random_numbers_as_an_argument():

@@ -1,6 +1,5 @@
 """Sort a network's callbacks into those that are traced and those that deliver a stimulus."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -82,11 +81,7 @@ class Callbacks:
         return frozenset(key for each in self.traces.values() for key in each.writes)
 
     def _sort(self, attempts: dict[str, _Attempt]) -> None:
-        scope = self.scope
-        failed = any(
-            each.trace is None or (each.noise and each.reads <= scope.times)
-            for each in attempts.values()
-        )
+        scope, failed = self.scope, any(each.trace is None for each in attempts.values())
         self.noise: dict[str, Noise] = {}
         self.traces: dict[str, Trace] = {}
         self.stimuli: dict[str, frozenset[int]] = {}
@@ -139,9 +134,13 @@ def _attempts(scope: Scope, changing: frozenset[int]) -> dict[str, _Attempt]:
             outputs = dict(follow(root_of(callback), call, views.untouched, scope.times, draws))
         except Refused as refusal:
             attempt.refusal = str(refusal)
-            if draws.width:  # on real numbers it gets further, and shows what a stimulus touches
-                with suppress(Refused):
-                    follow(root_of(callback), call, views.untouched, scope.times)
+        if draws.width and (attempt.refusal or attempt.reads <= scope.times):
+            # It may be a stimulus. Real numbers show what that touches, and leave no stand-ins.
+            try:
+                follow(root_of(callback), call, views.untouched, scope.times)
+            except Refused as refusal:
+                attempt.refusal = attempt.refusal or str(refusal)
+        if attempt.refusal:
             continue
         choice = outputs.pop(DRAWN)
         if draws.width:
@@ -243,7 +242,7 @@ def _check(
 def _differs(label: str) -> Untraceable:
     return Untraceable(
         f"what it does to '{label}' differs from its trace. Read and write variables as "
-        "group.variable within the function, not through arrays that were taken before."
+        "group.variable within the function, not through arrays that were taken before, and compute in float64."
     )
 
 

@@ -195,6 +195,12 @@ class TracedViews(Views):
             view.set_with_index_array(item, ids.item() if view.variable.scalar else ids, False)
 
     def _place(self, view: VariableView, item: Any, namespace: Mapping[str, Any]) -> Any:
+        is_mask = isinstance(item, Traced) and item.dtype == bool and item.ndim
+        if is_mask and np.size(view.indexing(np.zeros(item.size, bool), view.index_var)):
+            raise Untraceable(
+                "Brian2 takes a mask of synapses for the indices 0 and 1. Index with "
+                "np.flatnonzero(mask), or with a string."
+            )
         if not isinstance(item, str):
             return item
         return np.broadcast_to(
