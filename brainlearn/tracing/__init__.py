@@ -5,6 +5,7 @@ from brainlearn.tracing.following import Refused, follow, random_state, refusal_
 from brainlearn.tracing.graph import Graph, Untraceable
 from brainlearn.tracing.lowering import Lowering
 from brainlearn.tracing.reach import GENERATORS, Reach, is_a_check, is_users, token_of
+from brainlearn.tracing.rewriting import with_guards
 from brainlearn.tracing.values import (
     TRACE,
     Traced,
@@ -40,4 +41,5 @@ __all__ = [
     "stored",
     "token_of",
     "traced",
+    "with_guards",
 ]

@@ -86,6 +86,8 @@ class Recorder:
     def drawn(self, generator: Any, method: str, *args: Any, **options: Any) -> Any:
         if self.draws is None:
             return getattr(generator, method)(*args, **options)
+        if TRACE.guard is not None:
+            raise Untraceable(f"whether it draws depends on more than the time. {APART}")
         try:
             draw = Draw(id(generator), method, concrete(args), concrete(options))
         except Untraceable:

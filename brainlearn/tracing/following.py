@@ -70,12 +70,14 @@ def follow(
     RECORDER.reset(draws)
     adopt(Reach(root), _installed())
     reach = Reach(root)
+    seed_generators(reach, 2**31 - 19)  # or one that seeds them could leave them as they were
     memory, drawn = reach.memory(), random_state(reach)
 
     failed: list[Exception] = []
 
     def run() -> Outputs | None:
         RECORDER.start_call()
+        TRACE.guard = None
         try:
             outputs = {key: ids.copy() for key, ids in call().items()}
         except Exception as error:

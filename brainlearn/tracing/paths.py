@@ -23,7 +23,7 @@ class Paths:
     """
 
     def __init__(self, graph: Graph, times: frozenset[int]) -> None:
-        self._graph, self._times, self._count = graph, times, 0
+        self._graph, self.times, self._count = graph, times, 0
         self._forced: list[bool] = []
         self._taken: dict[int, bool] = {}
         self._spans: dict[int | None, tuple[float, float]] = {}
@@ -37,7 +37,7 @@ class Paths:
         margin = 1e-9 * abs(turn)
         if first > turn + margin or last < turn - margin:
             return (first > turn) == holds_after
-        if len(self._taken) >= _MOST_DECISIONS:
+        if len(self._taken) >= _MOST_DECISIONS or self._count > _MOST_PATHS:
             raise _too_many()
         number = len(self._taken)
         self._taken[condition] = taken = number >= len(self._forced) or self._forced[number]
@@ -48,7 +48,7 @@ class Paths:
 
     def _turn_of(self, condition: int) -> tuple[int, float, bool] | None:
         node = self._graph.node_of(condition)
-        if node.op not in _ORDERS or len(node.sources) != 1 or not node.sources <= self._times:
+        if node.op not in _ORDERS or len(node.sources) != 1 or not node.sources <= self.times:
             return None
         (slope, offset), other = (self._line(int(a[condition - node.start])) for a in node.args)
         slope, offset = slope - other[0], offset - other[1]
@@ -83,8 +83,6 @@ class Paths:
         One on which it gives None is left out.
         """
         self._count += 1
-        if self._count > _MOST_PATHS:
-            raise _too_many()
         self._forced, self._taken, self._spans = [*forced], {}, {}
         outputs, taken = run(), [*self._taken.items()]
         for number in reversed(range(len(forced), len(taken))):

@@ -20,7 +20,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from brainlearn.tracing.graph import STALE_ID, ZERO_ID, Graph, Untraceable
 from brainlearn.tracing.paths import Paths
 
-_MOST_SCATTERED = 2**18
+_MOST_PAIRS, _FEW_PLACES = 2**14, 32
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Progress:
     changing: frozenset[int] = frozenset()
     frozen: set[int] = field(default_factory=set)
     paths: Paths = field(init=False)
+    guard: Any = None  # the condition under which the code is now run, if any
     made: list["weakref.ref[Traced]"] = field(default_factory=list)
     products: dict[bytes, np.ndarray] = field(default_factory=dict)
     # What a NumPy function does with stand-ins: the function, its arguments and its options.
@@ -250,7 +251,7 @@ class TracedArray(Traced):
     def _scattered(self, key: Any, value: Any) -> Traced:
         """With indices that change. Each place looks for the last that names it."""
         places = traced(traced(np.arange(self.size).reshape(self.shape))[key])
-        if places.size * self.size > _MOST_SCATTERED:
+        if places.size * self.size > max(_MOST_PAIRS, _FEW_PLACES * self.size):
             raise Untraceable("it writes at too many places that change. Pick them with a mask.")
         named = np.arange(self.size)[:, None] == places.flatten()
         last = np.max(np.where(named, np.arange(places.size), -1), 1).reshape(self.shape)

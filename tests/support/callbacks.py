@@ -218,6 +218,31 @@ def sets_of_spikes(p):
     return callback
 
 
+def branches_for_each_cell(p):
+    cells, gains = p.cells, [0.5, 2.0]
+
+    def callback(t):
+        active = 0
+        for k in range(N):
+            if 0.2 < cells.v[k] <= 0.8 and not cells.s[k] > 0.4:
+                excess = cells.v[k] - 0.2
+                cells.cue[k] = 0.1 * excess
+                sign = 1
+            elif cells.v[k] > 0.8 or k == 3:
+                active += cells.s[k]
+                sign = -cells.s[k]
+            else:
+                cells.cue[k] *= 0.5
+                sign = 0
+            cells.lateral[k] = sign * gains[int(t / ms) % 2] * mV
+        cells.pooled = [active * v if v > 0.5 else 0 for v in cells.v]
+        for k in cells.spikes:
+            cells.v[(k + 1) % N] -= 0.05
+        p.halves[int(active > 1)].lateral += 1 * mV
+
+    return callback
+
+
 TRACED = [
     sums_and_means,
     attributes_of_self,
@@ -232,6 +257,7 @@ TRACED = [
     order_statistics,
     special_functions,
     sets_of_spikes,
+    branches_for_each_cell,
 ]
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+from collections import deque
 
 import brian2 as b2
 import numpy as np
@@ -114,6 +115,31 @@ def test_pooling_costs_as_much_as_there_are_cells():
     assert_matches_brian(net, 0.3 * ms, "torch")
 
 
+def test_kicks_to_many_random_cells_cost_as_much_as_there_are_cells():
+    cells = b2.NeuronGroup(700, "dv/dt = -v/ms : 1", method="euler")
+
+    def callback():
+        cells.v[np.random.choice(700, 300)] += 0.1
+
+    program = mirrored(b2.Network(cells, b2.NetworkOperation(callback))).program
+    assert sum(operation.size for operation in program.operations) < 10 * 700
+
+
+@pytest.mark.parametrize("make", [noisy_cues, NOISY[0]])
+def test_a_mirror_that_runs_python_trains_and_resumes(make, tmp_path):
+    def loss(model, wanted):
+        return (model(duration=ms, trials=len(wanted))["cells"].v.mean(1) - wanted).square()
+
+    net = pools(make).net
+    first, second = (mirrored(net, train=["cells.gain"]) for _ in range(2))
+    for model, resume in (first, False), (second, True):
+        trainer = bl.Trainer(model, loss, out=tmp_path, progress=False)
+        trainer.fit((torch.ones(4),), epochs=2, batch_size=2, resume=resume)
+    assert (first.value("cells.gain") != net["cells"].gain[:]).any()
+    ends = [each(duration=3 * ms, seed=1)["cells"].v for each in (first, copy.deepcopy(second))]
+    assert_close(*ends)
+
+
 def test_a_synced_network_with_a_callback_still_compares():
     parts = pools(TRACED[2], when="end")
     model = bl.mirror(parts.net, train=["links.w"], namespace={})
@@ -158,6 +184,14 @@ def noisy_pool(p):
     return lambda: setattr(p.cells, "pooled", np.random.rand(N) if sum(p.cells.s) > 3 else 0)
 
 
+def seeding(p):
+    def callback():
+        np.random.seed(4)
+        p.cells.pooled = sum(p.cells.s) * np.random.rand(N)
+
+    return callback
+
+
 def counts_at_a_changing_rate(p):
     return lambda: setattr(p.cells, "pooled", np.random.poisson(abs(p.cells.s[:])))
 
@@ -177,8 +211,9 @@ def ranks(p):
 def branch_for_each_cell(p):
     def callback():
         for k in range(N):
-            if p.cells.v[k] > 0.5:
-                p.cells.cue[k] = 0.1
+            if p.cells.v[k] <= 0.5:
+                continue
+            p.cells.cue[k] = 0.1
 
     return callback
 
@@ -257,13 +292,14 @@ def in_a_chain(p):
         (noisy_pool, "(?s)network_operation of their own.*np.random.rand", STIMULI[3]),
         (bessel, "(?s)'i0' cannot be traced.*np.i0", TRACED[0]),
         (masked_synapses, r"np.flatnonzero\(mask\)", sets_of_spikes),
+        (seeding, "(?s)network_operation of their own.*np.random.seed", STIMULI[3]),
         (ranks, "(?s)kind='stable'.*np.argsort", order_statistics),
-        (branch_for_each_cell, "(?s)ways through.*np.where", choice_by_where),
+        (branch_for_each_cell, r"(?s)ways through.*np.where.*if p.cells.v\[k\]", choice_by_where),
         (from_a_monitor, "(?s)reads a monitor.*reset.*num_spikes", from_the_reset),
         (through_an_old_array, "differs from its trace.*group.variable", TRACED[0]),
         (unseeded, "cannot be repeated.*np.random", noisy_cues),
         (noisy_pool, r"rand\(\) in Brian2's code", noise_from_brian),
-        (gains_in(list), "index arrays rather than lists", gains_in(np.array)),
+        (gains_in(deque), "index arrays rather than lists", gains_in(np.array)),
         (counts_at_a_changing_rate, "(?s)normal or uniform.*np.random.poisson", NOISY[0]),
         (switching, "Scale its effect by a variable", scaling),
         (through_a_dictionary, "Hand the value over in a variable", STIMULI[3]),
@@ -294,13 +330,13 @@ def test_what_a_stimulus_reads_cannot_be_trained_or_change_later():
         def callback(t):
             p.cells.cue = p.cells.gain[:] * [0.1, 0.2][int(t / ms) % 2]
             if t > 5 * ms:
-                p.cells.pooled = np.sort(p.cells.v)
+                p.cells.pooled = np.i0(p.cells.v)
 
         return callback
 
     with pytest.raises(bl.UnsupportedError, match="'cells.gain' as real numbers"):
         mirrored(pools(make).net, train=["cells.gain"])
-    with pytest.raises(bl.UnsupportedError, match="(?s)reads 'cells.v'.*np.sort"):
+    with pytest.raises(bl.UnsupportedError, match="(?s)reads 'cells.v'.*np.i0"):
         mirrored(pools(make).net)(duration=6 * ms)
 
 

@@ -24,6 +24,7 @@ from brainlearn.tracing import (
     is_a_check,
     refusal_for,
     seed_generators,
+    with_guards,
 )
 
 _VALUES_CHECKED, _MOST_CASES = 2**22, 48
@@ -33,6 +34,7 @@ _VALUES_CHECKED, _MOST_CASES = 2**22, 48
 class _Attempt:
     trace: Trace | None = None
     noise: Noise | None = None
+    draws: bool = False
     refusal: str = ""
     reads: set[int] = field(default_factory=set)
     writes: set[int] = field(default_factory=set)
@@ -120,37 +122,48 @@ def _attempts(scope: Scope, changing: frozenset[int]) -> dict[str, _Attempt]:
     TRACE.changing, attempts = changing, {}
     views = TracedViews(scope)
     for name, callback in scope.callbacks.items():
-        attempts[name] = attempt = _Attempt()
-        views.reads, views.writes = attempt.reads, attempt.writes
-        views.frozen = TRACE.frozen = attempt.frozen
-
-        def call(callback: BrianObject = callback) -> dict[int, np.ndarray]:
-            views.current = {}
-            scope.call(callback, callback.clock.t_[:])
-            return views.current
-
-        draws = Draws()
-        try:
-            outputs = dict(follow(root_of(callback), call, views.untouched, scope.times, draws))
-        except Refused as refusal:
-            attempt.refusal = str(refusal)
-        if draws.width and (attempt.refusal or attempt.reads <= scope.times):
+        attempts[name] = first = _attempt(views, callback, Draws())
+        if first.refusal:
+            with_guards(Reach(root_of(callback)))
+            second = _attempt(views, callback, Draws())
+            if second.trace is not None and not second.reads <= scope.times:
+                attempts[name] = second
+                continue
+        if first.draws and (first.refusal or first.reads <= scope.times):
             # It may be a stimulus. Real numbers show what that touches, and leave no stand-ins.
-            try:
-                follow(root_of(callback), call, views.untouched, scope.times)
-            except Refused as refusal:
-                attempt.refusal = attempt.refusal or str(refusal)
-        if attempt.refusal:
-            continue
-        choice = outputs.pop(DRAWN)
-        if draws.width:
-            chosen = Trace(TRACE.graph.pruned([choice]), {DRAWN: (np.arange(1), choice)})
-            attempt.noise = Noise(draws, chosen)
-        places = {key: np.flatnonzero(ids != views.untouched(key)) for key, ids in outputs.items()}
-        writes = {key: (own, outputs[key][own]) for key, own in places.items() if len(own)}
-        attempt.trace = Trace(TRACE.graph.pruned(ids for _, ids in writes.values()), writes)
-        attempt.turns = TRACE.paths.turns
+            attempts[name] = real = _attempt(views, callback, None)
+            real.trace, real.refusal = None, first.refusal or real.refusal
+            real.reads |= first.reads
+            real.writes |= first.writes
     return attempts
+
+
+def _attempt(views: TracedViews, callback: BrianObject, draws: Draws | None) -> _Attempt:
+    attempt, scope = _Attempt(), views.scope
+    views.reads, views.writes = attempt.reads, attempt.writes
+    views.frozen = TRACE.frozen = attempt.frozen
+
+    def call() -> dict[int, np.ndarray]:
+        views.current = {}
+        scope.call(callback, callback.clock.t_[:])
+        return views.current
+
+    try:
+        outputs = dict(follow(root_of(callback), call, views.untouched, scope.times, draws))
+    except Refused as refusal:
+        attempt.refusal = str(refusal)
+        return attempt
+    finally:
+        attempt.draws = bool(draws and draws.width)
+    if draws is not None:
+        choice = outputs.pop(DRAWN)
+        chosen = Trace(TRACE.graph.pruned([choice]), {DRAWN: (np.arange(1), choice)})
+        attempt.noise = Noise(draws, chosen) if draws.width else None
+    places = {key: np.flatnonzero(ids != views.untouched(key)) for key, ids in outputs.items()}
+    writes = {key: (own, outputs[key][own]) for key, own in places.items() if len(own)}
+    attempt.trace = Trace(TRACE.graph.pruned(ids for _, ids in writes.values()), writes)
+    attempt.turns = TRACE.paths.turns
+    return attempt
 
 
 def _checked(
@@ -242,7 +255,8 @@ def _check(
 def _differs(label: str) -> Untraceable:
     return Untraceable(
         f"what it does to '{label}' differs from its trace. Read and write variables as "
-        "group.variable within the function, not through arrays that were taken before, and compute in float64."
+        "group.variable within the function, not through arrays that were taken before, and "
+        "compute in float64."
     )
 
 
