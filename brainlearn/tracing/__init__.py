@@ -1,6 +1,6 @@
 """Find out what a Python callable computes, by running it on stand-ins for its arrays."""
 
-from brainlearn.tracing.draws import DRAWN, Draws
+from brainlearn.tracing.draws import APART, DRAWN, Draws
 from brainlearn.tracing.following import Refused, follow, random_state, refusal_for, seed_generators
 from brainlearn.tracing.graph import Graph, Untraceable
 from brainlearn.tracing.lowering import Lowering
@@ -18,6 +18,7 @@ from brainlearn.tracing.values import (
 )
 
 __all__ = [
+    "APART",
     "DRAWN",
     "GENERATORS",
     "TRACE",

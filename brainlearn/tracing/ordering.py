@@ -68,6 +68,7 @@ def isin(values: Any, among: Any, assume_unique: bool = False, invert: bool = Fa
     if isinstance(values, Masked):
         return Masked(isin(values.whole, among, invert=invert), values.mask)
     values = traced(values)
+    flags: Any
     if isinstance(among, Masked) and among.positions and values.dtype.kind in "iu":
         flags = among.mask.flags
         found = flags[np.clip(values, 0, flags.size - 1)] & (values >= 0) & (values < flags.size)

@@ -32,10 +32,11 @@ def _rewritten(code: CodeType) -> CodeType:
         node
         for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name
-        if min(each.lineno for each in (node, *node.decorator_list)) == code.co_firstlineno
+        if min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno
     )
     rewriter = _Rewriter(definition)
     definition.body = rewriter.block(definition.body)
+    definition.body[:0] = [ast.Nonlocal([name]) for name in code.co_freevars]  # even if now unused
     # The outer function gives it its closure, and must not bind its name.
     definition.name, definition.decorator_list = f"{code.co_name}_", []
     module: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
@@ -54,8 +55,13 @@ def _only_assigns(statement: ast.stmt) -> bool:
             return True
         case ast.AugAssign():
             return type(statement.op) in _IDENTITIES
-        case ast.Pass() | ast.Expr(value=ast.Call(func=ast.Name(id="print"))):
-            return True
+    return isinstance(statement, ast.Pass) or _only_prints(statement)
+
+
+def _only_prints(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(value=ast.Call(func=ast.Name(id="print"), keywords=keywords)):
+            return all(each.arg != "file" for each in keywords)
     return False
 
 
@@ -154,6 +160,10 @@ class _Rewriter(ast.NodeTransformer):
         if _only_assigns(node):
             node.value = _call("step", node, node.value, ast.Constant(_IDENTITIES[type(node.op)]))
         return node
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        """A report of progress may read what no trace can, such as a monitor."""
+        return _parsed("pass", node) if _only_prints(node) else self.generic_visit(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         sides = (_lazy(self.visit(each)) for each in (node.body, node.orelse))

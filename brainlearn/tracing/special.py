@@ -17,7 +17,7 @@ _TAYLOR = [2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) 
 def _tail() -> list[float]:
     """``erfcx(x)/t`` is smooth in ``t = 3/(3 + x)``. These are its coefficients in ``2*t - 1``."""
 
-    def scaled(y: np.ndarray) -> np.ndarray:
+    def scaled(y: Any) -> Any:
         return special.erfcx(6 / (y + 1) - 3) * 2 / (y + 1)
 
     chebyshev = np.polynomial.chebyshev

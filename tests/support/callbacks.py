@@ -243,6 +243,20 @@ def branches_for_each_cell(p):
     return callback
 
 
+def reports_of_progress(p):
+    p.net.add(spikes := b2.SpikeMonitor(p.cells))
+
+    def report(t):
+        print(f"{t / ms:.1f} ms: {spikes.num_spikes} spikes, {spikes.count[:].max()} at most")
+
+    def callback():
+        p.cells.pooled = sum(p.cells.s)
+        if p.cells.v[0] > 0.5:
+            print("rate", len(spikes.t) / N, np.unique(p.cells.v))
+
+    return report, callback
+
+
 TRACED = [
     sums_and_means,
     attributes_of_self,
@@ -258,6 +272,7 @@ TRACED = [
     special_functions,
     sets_of_spikes,
     branches_for_each_cell,
+    reports_of_progress,
 ]
 
 

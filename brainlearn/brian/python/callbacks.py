@@ -13,6 +13,7 @@ from brainlearn.brian.python.scope import Scope, root_of
 from brainlearn.brian.python.stimuli import Plan, probe
 from brainlearn.brian.python.views import TracedViews
 from brainlearn.tracing import (
+    APART,
     DRAWN,
     GENERATORS,
     TRACE,
@@ -22,6 +23,7 @@ from brainlearn.tracing import (
     Untraceable,
     follow,
     is_a_check,
+    random_state,
     refusal_for,
     seed_generators,
     with_guards,
@@ -126,6 +128,7 @@ def _attempts(scope: Scope, changing: frozenset[int]) -> dict[str, _Attempt]:
         if first.refusal:
             with_guards(Reach(root_of(callback)))
             second = _attempt(views, callback, Draws())
+            second.reads |= first.reads
             if second.trace is not None and not second.reads <= scope.times:
                 attempts[name] = second
                 continue
@@ -174,7 +177,7 @@ def _checked(
     for name, trace in traces.items():
         callback, attempt = scope.callbacks[name], attempts[name]
         reach = Reach(root_of(callback))
-        varied = changing.union(attempt.reads) - attempt.frozen - scope.times
+        varied = changing.union(attempt.reads) - attempt.frozen - scope.times - scope.records
         try:
             times = _times(scope, callback, attempt)
             _check(scope, callback, trace, attempt.noise, varied, times, present)
@@ -219,10 +222,10 @@ def _check(
             array[...] = _shaken(variable.name, own, case, generator) if key in varied else own
         scope.set_time(time)
         start = [array.copy() for array in scope.arrays]
-        if noise:
-            seed_generators(reach, case)
-            row = noise.draws.row(sequences[case], reach.of_type(GENERATORS))
-            seed_generators(reach, case)
+        seed_generators(reach, case)
+        row = noise.draws.row(sequences[case], reach.of_type(GENERATORS)) if noise else None
+        drawn = random_state(reach)
+        seed_generators(reach, case)
         try:
             scope.call(callback, time)
         except Exception as error:  # a random state may lie outside an array, or a domain
@@ -230,7 +233,9 @@ def _check(
             if case and (outside or is_a_check(error)):
                 continue
             raise
-        rows += [row] if noise else []
+        if random_state(reach) != drawn:
+            raise Untraceable(f"it draws other random numbers than its trace. {APART}")
+        rows += [] if row is None else [row]
         for key, (old, new) in enumerate(zip(start, scope.arrays, strict=True)):
             if key in before:
                 is_events = scope.variables[key].name == "_spikespace"

@@ -55,8 +55,8 @@ class Stimuli:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            "a mirror whose network_operation delivers a stimulus cannot be pickled, since it runs "
-            "that Python code. Save its state_dict, or a checkpoint."
+            "a mirror whose network_operation delivers a stimulus or draws random numbers cannot "
+            "be pickled, since it runs that Python code. Save its state_dict, or a checkpoint."
         )
 
     def __call__(self, schedule: Schedule, keys: np.ndarray) -> dict[Name, np.ndarray]:

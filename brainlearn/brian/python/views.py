@@ -131,6 +131,10 @@ class TracedViews(Views):
         NeuronGroup.spikes = property(lambda group: self._spikes(group))
         VariableView.__repr__ = VariableView.__str__ = lambda view: view.name
 
+    def unreadable(self, key: int) -> Untraceable:
+        self.reads.add(key)
+        return super().unreadable(key)
+
     def untouched(self, key: Any) -> np.ndarray:
         values = self.scope.arrays[key]
         is_events = self.scope.variables[key].name == "_spikespace"
