@@ -25,6 +25,7 @@ from brainlearn.tracing.draws import Drawing, drawing_functions
 from brainlearn.tracing.graph import Untraceable
 from brainlearn.tracing.linear import linear, product
 from brainlearn.tracing.reach import GENERATORS, Reach, is_users
+from brainlearn.tracing.reductions import REDUCTIONS
 from brainlearn.tracing.values import (
     TRACE,
     Masked,
@@ -104,9 +105,21 @@ class _Module:
         return _Module(value, self._replaced) if is_module else _adopted(value, self._replaced)
 
 
+def _also_on_lists(function: Any, *args: Any, **options: Any) -> Any:
+    """NumPy would make real numbers of a list of arrays before it asks their type."""
+    listed = symbols_in([each for each in args if isinstance(each, list | tuple)])
+    if not any(each.ndim for each in listed):
+        return function(*args, **options)
+    if function in REDUCTIONS:
+        args = tuple(traced(each) if symbols_in(each) else each for each in args)
+    return TRACE.apply(function, args, options)
+
+
 def _adopted(value: Any, replaced: dict[int, Any]) -> Any:
     """SciPy's functions get real arrays for constants, since they may look at their memory."""
     new = replaced.get(id(value), value)
+    if isinstance(new, type(np.sum)) and hasattr(new, "_implementation"):
+        return partial(_also_on_lists, new)
     if not isinstance(new, FunctionType) or not (new.__module__ or "").startswith("scipy."):
         return new
 

@@ -83,7 +83,12 @@ def _result(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
     if function not in _WRITING and not holds_symbols((args, options)):
         return _for_real(function, args, options)
     if rule := _RULES.get(function):
-        return rule(*args, **options)
+        try:
+            return rule(*args, **options)
+        except TypeError as error:
+            if unknown := [each for each in options if f"keyword argument '{each}'" in str(error)]:
+                raise Untraceable(f"'{name}' can be traced only without '{unknown[0]}='.") from None
+            raise
     if function is np.einsum and not is_complex and sum(map(holds_symbols, args)) > 1:
         return einsum(*args)
     if function in _LINEAR | _BILINEAR:

@@ -51,6 +51,7 @@ def sums_and_means(p):
     def callback():
         p.cells.pooled = sum(p.cells.s) + np.sum(p.halves[0].s_) - p.cells.s[3:9].sum()
         p.cells.level = np.mean(p.cells.v) + p.cells.s[:].std() + b2.mean(p.cells.twice[:])
+        p.cells.cue = 0.1 * np.mean([p.cells.s, p.cells.v], axis=0) * np.max([p.cells.s[:]] * 2)
         p.halves[1].lateral = np.average(p.cells.s[:], weights=KERNEL) * mV
 
     return callback

@@ -293,6 +293,7 @@ def in_a_chain(p):
         (bessel, "(?s)'i0' cannot be traced.*np.i0", TRACED[0]),
         (masked_synapses, r"np.flatnonzero\(mask\)", sets_of_spikes),
         (seeding, "(?s)network_operation of their own.*np.random.seed", STIMULI[3]),
+        (lambda p: lambda: np.median(p.cells.v, keepdims=True), "without 'keepdims='", TRACED[0]),
         (ranks, "(?s)kind='stable'.*np.argsort", order_statistics),
         (branch_for_each_cell, r"(?s)ways through.*np.where.*if p.cells.v\[k\]", choice_by_where),
         (from_a_monitor, "(?s)reads a monitor.*reset.*num_spikes", from_the_reset),
