@@ -109,6 +109,8 @@ class Reach:
         return [*self._named(attributes, attributes), (value.__class__, label)]
 
     def _of_function(self, function: FunctionType) -> list[tuple[Any, str]]:
+        if function.__globals__.get("__package__") == __package__:
+            return []  # a patch, whose closure must keep the original
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         children = []
         for name, cell in cells:

@@ -258,6 +258,18 @@ def reports_of_progress(p):
     return report, callback
 
 
+def imported_names_in_two_callbacks(p):
+    zeros = np.zeros
+
+    def first():
+        p.cells.pooled = zeros(N) + sum(p.cells.s)
+
+    def second():
+        p.cells.cue = zeros(N) + 0.1 * p.cells.v[0]
+
+    return first, second
+
+
 TRACED = [
     sums_and_means,
     attributes_of_self,
@@ -274,6 +286,7 @@ TRACED = [
     sets_of_spikes,
     branches_for_each_cell,
     reports_of_progress,
+    imported_names_in_two_callbacks,
 ]
 
 
