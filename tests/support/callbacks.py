@@ -346,7 +346,21 @@ def a_stimulus_and_a_pool(p):
     return draw, pool
 
 
+def coloured_and_single_precision_noise(p):
+    noise = SimpleNamespace(now=np.zeros(N))
+
+    def coloured():
+        noise.now = 0.9 * noise.now + 0.001 * np.random.randn(N)
+        p.cells.v += noise.now
+
+    def single():
+        p.cells.v += (0.05 * np.random.randn(N)).astype(np.float32) ** 3 * 99
+
+    return coloured, single
+
+
 STIMULI = [noisy_cues, frames_and_a_counter, kicks, a_stimulus_and_a_pool, a_filter_bank]
+STIMULI += [coloured_and_single_precision_noise]
 
 
 def noisy_recurrence(p):

@@ -70,8 +70,9 @@ class Callbacks:
         if self.traces:
             check = partial(_checked, scope, self.traces, attempts, changing | written)
             for name, refusal in tried_out([check])[0].items():
-                if attempts[name].reads <= scope.times:  # it may still do as a stimulus
-                    attempts[name].trace = None
+                each = attempts[name]
+                if each.reads <= scope.times or each.noise:  # it may still do as a stimulus
+                    each.trace, each.refusal = None, refusal if each.noise else ""
                 else:
                     self.refusals[name] = refusal
             self._sort(attempts)
