@@ -25,6 +25,7 @@ class Cell:
     start: dict = field(default_factory=dict)
     steps: tuple[float, ...] = (0.02, 1)
     method: str = "euler"
+    watched: str = "v"
 
     def network(self, drive, sd, dt, size=64):
         options = {"reset": self.reset, "refractory": self.refractory, "dt": dt * ms}
@@ -32,7 +33,7 @@ class Cell:
             size,
             f"{self.model}\nu = drive + sd*(i/(N - 1.0) - 0.5) + z : 1\nz : 1",
             self.method,
-            threshold=f"v > {self.cutoff}",
+            threshold=f"{self.watched} > {self.cutoff}",
             namespace={"drive": float(drive), "sd": float(sd), "leak": 1.0, "weight": 0.0},
             name="cells",
             **options,

@@ -106,10 +106,10 @@ def _height(dt: float | None) -> float:
     return min((dt or MS) / MS, 1)
 
 
-def as_event(condition: Expr, slope_of: Callable[[Expr, Expr], Expr | None]) -> Expr:
+def as_event(condition: Expr, slope_of: Callable[[Expr, Expr], tuple[Expr, Expr]]) -> Expr:
     """Give a condition its surrogate derivative.
 
-    ``slope_of(comparison, distance)`` is None for a comparison that passes no gradient.
+    ``slope_of(comparison, distance)`` gives the slope, and the distance by which that is taken.
     """
     if condition.op in ("and", "or", "not"):
         parts = [as_event(part, slope_of) for part in condition.args]
@@ -124,5 +124,6 @@ def as_event(condition: Expr, slope_of: Callable[[Expr, Expr], Expr | None]) -> 
         # A hazard such as exp(v) can pass 1 by far, and there counts by its logarithm.
         hazard = next((s for s in condition.args if s.op != "fraction" and not s.fixed), ONE)
         return apply("fire", condition, ONE / apply("clip", hazard, 1, inf), distance)
-    slope = slope_of(condition, distance)
-    return condition if slope is None else apply("fire", condition, slope, distance)
+    if distance.dtype is not DType.REAL:
+        return condition
+    return apply("fire", condition, *slope_of(condition, distance))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from brainlearn.gradients.derivative import backpropagate, zero_with_slope
+from brainlearn.gradients.gates import opening_voltage
 from brainlearn.gradients.influence import regenerative_loop, variables_in
 from brainlearn.gradients.onset import followed, landmarks, response_of
 from brainlearn.gradients.scales import (
@@ -142,9 +143,12 @@ class _Group:
             return store
         return replace(store, value=transform([store.value], rule)[0])
 
-    def _slope(self, comparison: Expr, distance: Expr) -> Expr | None:
-        if distance.dtype is not DType.REAL:
-            return None
+    def _slope(self, comparison: Expr, distance: Expr) -> tuple[Expr, Expr]:
+        own_scale = self._surrogate is not None and self._surrogate.scale is not None
+        if not own_scale and (opening := opening_voltage(distance, self._program, self._neurons)):
+            level = self._constant("opening", opening[1])
+            self._neurons = self._neurons.with_values(level.array, opening[1][: len(level.array)])
+            distance = opening[0] - level
         if distance not in self._found:
             self._found[distance] = self._analysed(distance)
         threshold, clock = self._found[distance], self._program.members[self._operation.owner].clock
@@ -162,7 +166,7 @@ class _Group:
                 threshold = replace(threshold, upstroke=replace(upstroke, tail=tail))
         size = apply("where", decides, apply("abs", slope), 0) + tail
         self._found[distance] = replace(threshold, nearness=size * threshold.scale)
-        return slope
+        return slope, distance
 
     def _constant(self, label: str, values: Tensor) -> Expr:
         alike = torch.allclose(values, values[:1], rtol=1e-9, atol=0)

@@ -47,7 +47,9 @@ _STARTED = Array(Name("", "started", Kind.WITHOUT_UPSTROKE), 1, DType.BOOL, Role
 def bypass_upstrokes(program: Program) -> Program:
     """The same values, with spikes differentiated around any upstroke."""
     stores = [store for operation in program.operations for store in operation.stores]
-    watched = variables_in(store.value for store in stores if is_threshold(store))
+    spikes = [store.value for store in stores if is_threshold(store)]
+    moving = variables_in(load for spike in spikes for load in _slopes(spike))
+    watched = [each for each in variables_in(spikes) if each in moving]
     loops = {each: loop for each in watched if (loop := regenerative_loop(each, stores))}
     return _Bypass(program, loops).rewritten() if loops else program
 

@@ -1,6 +1,7 @@
 """The default gradient of spikes, and its checker, against central differences."""
 
 import warnings
+from dataclasses import replace
 
 import brian2 as b2
 import pytest
@@ -30,6 +31,13 @@ def slope_of_rate(name, duration):
 def test_a_cut_off_that_moves_no_spike_hardly_moves_the_gradient():
     low, high = (slope_of_rate(name, 300 * ms) for name in ("AdEx", "AdEx, cut off at 0"))
     assert high == pytest.approx(low, rel=0.1)
+
+
+def test_a_threshold_on_a_gate_has_the_gradient_of_one_on_the_voltage():
+    on_voltage = CELLS["Traub-Miles"]
+    on_gate = replace(on_voltage, watched="m", cutoff=0.5, refractory="m > 0.5")
+    for drive in on_gate.drives:
+        assert not outliers(ratios_of(on_gate, *drive, 0.05, 300 * ms))
 
 
 def test_a_drawn_peak_does_not_make_the_gradient_grow_with_the_trial():
