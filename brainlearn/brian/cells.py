@@ -6,15 +6,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from brian2 import Equations, NeuronGroup, SpatialNeuron, Subgroup, get_dimensions
+from brian2 import Equations, Expression, NeuronGroup, SpatialNeuron, Subgroup, get_dimensions
 from brian2.equations.equations import DIFFERENTIAL_EQUATION, PARAMETER, SingleEquation
-from brian2.utils.stringtools import get_identifiers
+from brian2.utils.stringtools import get_identifiers, word_substitute
 
 from brainlearn.brian.logs import mark_as_used
 from brainlearn.errors import UnsupportedError
 
 _SHAPE = "diameter", "length", "distance", "volume", "r_length_1", "r_length_2"
 _UPDATERS = "state_updater", "diffusion_state_updater"
+
+_ALONE = {"i": "0", "N": "1"}  # which each copy of a lone neuron must go on seeing
 
 
 def check_single_cell(cell: Any) -> None:
@@ -87,7 +89,7 @@ def copies_of(
 
     declare({k: v for k, v in constants.items() if not is_integrated(cell, k)}, ["constant"])
     declare(inputs, [])
-    return _like(cell, partial(NeuronGroup, count), equations, namespace, with_spikes)
+    return _like(cell, partial(NeuronGroup, count), equations, namespace, with_spikes, _ALONE)
 
 
 def copy_with_dendrites(
@@ -100,7 +102,7 @@ def copy_with_dendrites(
     equations = {name: each for name, each in cell.user_equations.items() if name not in added}
     for name, value in inputs.items():
         equations[name] = SingleEquation(PARAMETER, name, get_dimensions(value))
-    copy = _like(cell, partial(SpatialNeuron, cell.morphology), equations, namespace, False)
+    copy = _like(cell, partial(SpatialNeuron, cell.morphology), equations, namespace, False, {})
     if (held := cell.subexpression_updater) is not None:  # which the equations no longer show
         lines = held.abstract_code.splitlines()
         if kept := [line for line in lines if line.partition("=")[0].strip() not in inputs]:
@@ -114,17 +116,26 @@ def _like(
     equations: Mapping[str, SingleEquation],
     namespace: Mapping[str, Any],
     with_spikes: bool,
+    words: Mapping[str, str],
 ) -> Any:
+    def reworded(code: Any) -> Any:
+        return word_substitute(code, words) if isinstance(code, str) else code
+
+    def rewritten(old: SingleEquation) -> SingleEquation:
+        expression = old.expr and Expression(reworded(old.expr.code))
+        return SingleEquation(old.type, old.varname, old.dim, old.var_type, expression, old.flags)
+
     mark_as_used([cell])
     own = {k: v for k, v in (cell.namespace or {}).items() if k not in equations}
-    events = cell.events if with_spikes or _events_matter(cell) else {}
+    events = {event: reworded(text) for event, text in cell.events.items()}
+    events = events if with_spikes or _events_matter(cell) else {}
     group = make(
-        Equations(list(equations.values())),
+        Equations(list(map(rewritten, equations.values()))),
         method=cell.state_updater.method_choice,
         method_options=cell.state_updater.method_options,
         threshold=events.get("spike"),
-        reset=cell.event_codes.get("spike"),
-        refractory=cell._refractory if events else False,
+        reset=reworded(cell.event_codes.get("spike")),
+        refractory=reworded(cell._refractory) if events else False,
         events={event: text for event, text in events.items() if event != "spike"},
         namespace=own | dict(namespace),
         dt=cell.clock.dt,
@@ -133,7 +144,7 @@ def _like(
     )
     for event, code in cell.event_codes.items():
         if event != "spike":
-            group.run_on_event(event, code)
+            group.run_on_event(event, reworded(code))
     pairs = [(vars(group)[kind], vars(cell)[kind]) for kind in _UPDATERS if kind in vars(group)]
     for kind in ("thresholder", "resetter"):
         pairs += [(own, getattr(cell, kind)[event]) for event, own in getattr(group, kind).items()]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import Network, Quantity, SpikeMonitor, StateMonitor, TimedArray, second
+from brian2 import Clock, Group, Network, Quantity, SpikeMonitor, StateMonitor, TimedArray, second
 from torch import Tensor
 
 from brainlearn.brian import copies_of
@@ -12,6 +12,12 @@ from brainlearn.fitting.problem import Problem
 from brainlearn.model import Values, always_checked, mirror, never_checked
 
 _MONITOR = "brainlearn_fit"
+
+
+def deliver(problem: Problem, electrode: Group, clock: Clock) -> None:
+    """Set the input ahead of what is constant over dt, which may read it."""
+    code, order = f"{problem.input} = brainlearn_current(t)", problem.cell.order - 1
+    electrode.run_regularly(code, clock=clock, when="before_start", order=order)
 
 
 class Copies:
@@ -34,10 +40,8 @@ class Copies:
         self.problem, self.count, self.tick = problem, count, tick
         output, dt = problem.output, tick * second
         units = {"brainlearn_current": current_units}
-        code = f"{problem.input} = brainlearn_current(t)"
-        if guided and output:
+        if guided:
             units |= {"brainlearn_recorded": problem.output_units, "brainlearn_pull": 1}
-            code += f"\n{output} += brainlearn_pull(t)*(brainlearn_recorded(t) - {output})"
         signals = {name: TimedArray(np.zeros(1) * unit, dt=dt) for name, unit in units.items()}
         values = problem.values_at(np.full((count, len(problem.ranges)), 0.5))
         inputs = {problem.input: current_units}
@@ -49,8 +53,10 @@ class Copies:
         else:
             clock = {"clock": group.clock} if tick == problem.dt else {"dt": dt}
             monitor = StateMonitor(group, output, record=True, name=_MONITOR, **clock)
-        # The monitor comes first, so each sample is predicted before it is seen.
-        group.run_regularly(code, clock=monitor.clock, when="before_groups")
+        deliver(problem, group, monitor.clock)
+        if guided:  # after the monitor, so that each sample is predicted before it is seen
+            pull = f"{output} += brainlearn_pull(t)*(brainlearn_recorded(t) - {output})"
+            group.run_regularly(pull, clock=monitor.clock, when="before_groups")
         self.model = mirror(
             Network(group, monitor),
             inputs=[*signals.values()],

@@ -8,7 +8,7 @@ from brian2 import Network, Quantity, StateMonitor, TimedArray, second
 from torch import Tensor
 
 from brainlearn.brian import copy_with_dendrites, part_of
-from brainlearn.fitting.copies import Copies
+from brainlearn.fitting.copies import Copies, deliver
 from brainlearn.fitting.problem import Problem
 from brainlearn.model import always_checked, mirror, never_checked
 
@@ -50,12 +50,7 @@ class DendriticCopies(Copies):
         # A constant or a shared variable is the same everywhere: the equations say where it acts.
         given = problem.cell.variables.get(problem.input)
         electrode = cell[:] if given is None or given.scalar else cell[injected : injected + 1]
-        electrode.run_regularly(
-            f"{problem.input} = brainlearn_current(t)",
-            clock=monitor.clock,
-            when="before_start",
-            order=cell.order - 1,  # ahead of what is constant over dt, which may read it
-        )
+        deliver(problem, electrode, monitor.clock)
         parts = [cell[site : site + 1] for site, _ in pulls]
         for part, (_, code) in zip(parts, pulls, strict=True):
             part.run_regularly(code, clock=monitor.clock, when="before_groups")

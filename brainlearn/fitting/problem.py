@@ -16,7 +16,6 @@ from brainlearn.brian import (
     part_of,
     stored_names,
 )
-from brainlearn.errors import UnsupportedError
 from brainlearn.metrics.sources import with_brian_units
 from brainlearn.model import Trainable
 
@@ -73,23 +72,20 @@ class Problem:
     ) -> None:
         check_single_cell(cell)
         self.has_dendrites = isinstance(cell, SpatialNeuron)
-        if self.has_dendrites != bool(sites):
-            raise ValueError("fit_traces takes a SpatialNeuron, and only that has sites")
+        if self.has_dendrites and not sites:
+            raise TypeError(f"'{cell.name}' has dendrites, and of those only traces can be fitted")
+        if sites and not self.has_dendrites:
+            raise ValueError("only a SpatialNeuron has sites")
         self.sites = [compartment_of(cell, site) for site in sites]
         self.cell, self.input, self.output = cell, input, output
         self.namespace = {**namespace, **(cell.namespace or {})}
         self.dt, self._used = float(cell.clock.dt_), names_used_by(cell)
-        if not self.has_dendrites and (own := sorted(self._used & {"i", "N"})):
-            raise UnsupportedError(
-                f"'{cell.name}' uses {own}, which would differ among the copies that a fit runs. "
-                "Write 0 for i and 1 for N."
-            )
         if output is None and "spike" not in cell.events:
             raise ValueError(f"'{cell.name}' has no threshold, so it has no spikes to fit")
         if output is not None and not is_integrated(cell, output):
             raise ValueError(
                 f"output='{output}' must be one of the cell's integrated variables, "
-                f"{sorted(cell.equations.diff_eq_names)}"
+                f"{sorted(name for name in cell.variables if is_integrated(cell, name))}"
             )
         if is_integrated(cell, input):
             raise ValueError(f"input='{input}' has a differential equation of its own")

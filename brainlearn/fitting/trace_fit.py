@@ -12,7 +12,7 @@ from brian2 import NeuronGroup, Quantity, SpatialNeuron
 from scipy.stats.qmc import LatinHypercube
 from tqdm import tqdm
 
-from brainlearn.brian import callers_namespace
+from brainlearn.brian import callers_namespace, compartment_of
 from brainlearn.fitting.copies import Copies
 from brainlearn.fitting.dendrites import DendriticCopies
 from brainlearn.fitting.descent import descend
@@ -55,6 +55,12 @@ class TraceFit(Fit):
 
     def score(self, currents: Any, traces: Any, dt: Quantity | None = None) -> Quantity:
         """The fitted cell's error on other sweeps."""
+        if isinstance(traces, Mapping) and (sites := self._target.sites):
+            problem = self._copies.problem
+            given = {compartment_of(problem.cell, site): own for site, own in traces.items()}
+            if given.keys() != set(fitted := problem.sites[1:]):
+                raise ValueError(f"the traces must be from the sites that were fitted, {fitted}")
+            traces = {site: given[number] for site, number in zip(sites, fitted, strict=True)}
         return self._score(currents, traces, dt)
 
 

@@ -74,7 +74,7 @@ class Traces(Target):
         return replace(trace, values=trace.values[: self.stimulus.sweeps[number].ticks(trace.dt)])
 
     def other(self, currents: Any, recorded: Any, dt: Quantity | None) -> "Traces":
-        if ([*recorded] if isinstance(recorded, Mapping) else []) != self.sites:
+        if isinstance(recorded, Mapping) != bool(self.sites):
             raise ValueError(f"the traces must be from the sites that were fitted, {self.sites}")
         units = self.stimulus.units, self.error_units
         return Traces(currents, recorded, units, dt, self.stimulus.given[0].dt, self.window)

@@ -115,7 +115,15 @@ def test_what_is_no_recording_is_named():
         bl.fit_traces(cell, current, torch.ones(5), BOUNDS)
 
 
-def test_a_cell_whose_copies_would_differ_is_refused():
-    cell = b2.NeuronGroup(1, "dv/dt = (R*I*(1 + i)/N - v)/tau : volt\nI : amp")
-    with pytest.raises(bl.UnsupportedError, match=r"uses \['N', 'i'\]"):
-        bl.fit_traces(cell, np.ones(5) * pA, np.ones(5) * mV, BOUNDS)
+@pytest.mark.parametrize("drive", ["R*I*(1 + i)/N : volt", "R*I : volt (constant over dt)"])
+def test_copies_follow_the_cell_that_brian_ran(drive):
+    model, true = f"dv/dt = (drive - v)/tau : volt\ndrive = {drive}\nI : amp", {"tau": 4 * ms}
+    true["R"], current = 100 * b2.Mohm, np.random.default_rng(0).normal(0, 100, 200) * pA
+    cell = b2.NeuronGroup(
+        1, model, "euler", namespace=true | {"given": b2.TimedArray(current, 0.1 * ms)}
+    )
+    cell.run_regularly("I = given(t)", when="before_start", order=-1)
+    monitor = b2.StateMonitor(cell, "v", 0)
+    b2.Network(cell, monitor).run(20 * ms)
+    fit = bl.fit_traces(b2.NeuronGroup(1, model, "euler"), current, monitor.v, BOUNDS, steps=60)
+    assert all(abs(fit.parameters[name] / true[name] - 1) < 2e-3 for name in true)

@@ -35,6 +35,7 @@ def test_densities_by_sub_tree_and_the_resistivity_are_found_from_two_sites():
     options = {"input": "drive", "starts": 4, "steps": 60, "generations": 0, "progress": False}
     fit = bl.fit_traces(cell, currents, traces, BOUNDS, **options)
     assert fit.error < 0.01 * mV and fit.score(currents, traces) == fit.error
+    assert fit.score(currents, {cell[13:14]: traces[13], 0: traces[0]}) == fit.error
     assert_close(cell.g_na[:], true.g_na[:], 0.01)
     assert_close(cell.Ri[:], true.Ri[:], 0.01)
     assert_close(fit.predict(currents)[13], traces[13], 1e-3)
