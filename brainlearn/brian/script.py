@@ -19,9 +19,11 @@ from unittest.mock import patch
 import matplotlib
 from brian2 import Network, Quantity, second, set_device
 from brian2.core.namespace import get_local_namespace
+from brian2.devices.device import RuntimeDevice
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch
 
 from brainlearn.brian.read import ordinary_network
+from brainlearn.errors import UnsupportedError
 
 
 class ScriptError(ValueError):
@@ -37,7 +39,7 @@ class Run:
 
     net: Network
     duration: Quantity
-    namespace: dict[str, Any]
+    namespace: dict[str, Any] = field(repr=False)
     original: Network = field(repr=False)
 
 
@@ -134,9 +136,18 @@ def _on_the_runtime_device() -> Iterator[None]:
     """Modules hold ``set_device`` itself, so it is its code that is swapped."""
     own, set_device.__code__ = set_device.__code__, _stay.__code__
     try:
-        yield
+        with patch.object(RuntimeDevice, "run", _run_again, create=True):
+            yield
     finally:
         set_device.__code__ = own
+
+
+def _run_again(device: RuntimeDevice, *args: Any, run_args: Any = None, **options: Any) -> None:
+    if run_args:
+        raise UnsupportedError(
+            "device.run(run_args=...) repeats a built program, which cannot be followed. Set the "
+            "values between restore() and run() instead."
+        )
 
 
 def _explained(error: BaseException, path: Path) -> ScriptError:

@@ -41,10 +41,10 @@ def check_gradient(
     if samples < 2:
         raise ValueError(f"an uncertainty needs at least 2 samples, not {samples}")
     trained = [
-        (value, parameter)
+        (" ".join([value.selection.name, *name.split(".", 1)[1:]]), parameter)
         for value in model.modules()
         if isinstance(value, TrainedValue)
-        for parameter in value.parameters()
+        for name, parameter in value.named_parameters()  # a module's are through.weight and so on
         if parameter.requires_grad
     ]
     if not trained:
@@ -116,13 +116,12 @@ def _direction(gradient: Tensor, sample: int, draws: torch.Generator) -> Tensor:
 
 @torch.no_grad()
 def _row(
-    value: TrainedValue,
+    name: str,
     parameter: nn.Parameter,
     gradients: tuple[Tensor, ...],
     loss_on: Callable[[int], Tensor],
     draws: torch.Generator,
 ) -> Row:
-    name = value.selection.name
     if not all(gradient.isfinite().all() for gradient in gradients):
         return judged(name, np.array([math.inf]), np.zeros(1))
 

@@ -8,6 +8,7 @@ from enum import Enum, Flag, auto
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 
 from brainlearn.ir.names import Name
@@ -246,6 +247,8 @@ def _signature(typing: Typing, args: tuple[Expr, ...]) -> tuple[DType, tuple[DTy
 def as_expr(value: Expr | float) -> Expr:
     if isinstance(value, Expr):
         return value
+    if isinstance(value, np.generic):  # as are the bounds of some of Brian2's subgroups
+        value = value.item()
     if type(value) is int and abs(value) >= 2**31:
         value = float(value)
     return _node("constant", (), value)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from brian2 import Quantity, amp, farad, meter, second, siemens, volt
+from brian2 import Quantity, amp, farad, meter, ohm, second, siemens, volt
 from brian2.units.fundamentalunits import fail_for_dimension_mismatch, get_or_create_dimension
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
@@ -16,7 +16,7 @@ from brainlearn.ir import Selection, Supplier
 from brainlearn.model.options import Trainable, power_of_two
 from brainlearn.model.torch_modes import outside_transforms
 
-_POSITIVE = {second.dim, farad.dim, (farad / meter**2).dim}
+_POSITIVE = {second.dim, farad.dim, (farad / meter**2).dim, (ohm * meter).dim}
 _NOT_NEGATIVE = {siemens.dim, (siemens / meter**2).dim}
 # For values that start at zero, and so do not show their own size.
 _USUAL_SIZE = {volt.dim: 1e-3, siemens.dim: 1e-9, amp.dim: 1e-11, second.dim: 1e-3}

@@ -53,6 +53,12 @@ def test_gradients_follow_the_chain_rule_into_a_module_that_two_values_share(net
     assert_close(module.left.grad, total @ module.right.T)
 
 
+def test_the_checker_tells_a_modules_parameters_apart(net):
+    model = mirrored(net, {"feed.w": bl.Trainable(through=LowRank()), "twin.w": bl.Trainable()})
+    report = bl.check_gradient(model, lambda m: m(duration=2 * ms)["cells"].v.sum(), samples=2)
+    assert [row.name for row in report.rows] == ["feed.w left", "feed.w right", "twin.w"]
+
+
 def test_a_checkpoint_and_a_copy_hold_the_module(net, tmp_path):
     model, other = tied(net, LowRank()), tied(net, LowRank())
     bl.save_checkpoint(tmp_path / "saved", model)

@@ -171,6 +171,23 @@ def test_an_axon_is_not_synced_into_a_dendrite_of_its_size():
         model.to_brian(b2.Network(cell_with("dendrite", "axon")))
 
 
+def test_a_stretch_chosen_by_distance_sends_delayed_spikes():
+    shape = b2.Cylinder(diameter=um, length=100 * um, n=10)
+    model = "Im = (-40*mV - v)*msiemens/cm**2 : amp/meter**2"
+    cell = b2.SpatialNeuron(shape, model, threshold="v > -55*mV", reset="v = -70*mV")
+    cell.v = "(-70 + i)*mV"
+    back = b2.Synapses(cell[20 * um : 60 * um], cell, on_pre="v -= 0.1*mV", delay=ms)
+    back.connect()
+    assert assert_matches_brian(watched(cell, back), 4 * ms, "torch") > 1
+
+
+def test_a_resistivity_stays_positive():
+    cell = passive_cell()
+    model = bl.mirror(b2.Network(cell), train=cell.Ri, backend="torch")
+    model.trained[0].raw.data -= 5
+    assert 0 < model.value(cell.Ri) < cell.Ri[:]
+
+
 def test_each_trial_can_have_its_own_resistivity():
     cell = passive_cell()
     cell.drive[5] = 0.02 * nA

@@ -123,6 +123,10 @@ def test_column_past_a_timed_array_reads_nan(backend):
 def test_one_error_lists_everything_that_is_refused():
     @b2.check_units(x=1, result=1)
     def secret(x):
+        return np.i0(x)
+
+    @b2.check_units(x=1, result=1)
+    def mixing(x):
         return np.sort(x)
 
     morphology = b2.Cylinder(diameter=1 * b2.um, length=9 * b2.um, n=3)
@@ -133,11 +137,13 @@ def test_one_error_lists_everything_that_is_refused():
         b2.NetworkOperation(lambda: b2.stop(), name="callback"),
         lif(2, method="gsl", name="adaptive"),
         lif(2, reset="v = secret(v)", name="hidden"),
+        lif(2, reset="v = mixing(v)"),
     ]
     with pytest.raises(bl.UnsupportedError) as caught:
         bl.mirror(b2.Network(objects))
     for text in ("'cable", "'callback'", "'adaptive", "v = secret(v)", "bl.function", "line "):
         assert text in str(caught.value)
+    assert "'mixing' mixes the values of several elements" in str(caught.value)
 
 
 def test_a_write_to_an_index_is_refused():

@@ -110,6 +110,16 @@ def test_a_script_that_fails_later_still_has_its_runs_reported(protocol, capsys)
     assert "Match in all 4 runs" in printed.out and "IndexError" in printed.err
 
 
+def test_runs_that_only_a_built_program_would_make_are_not_passed_over(tmp_path, capsys):
+    (script := tmp_path / "sweep.py").write_text(
+        "from brian2 import *\nset_device('cpp_standalone', build_on_run=False)\n"
+        "cell = NeuronGroup(1, 'dv/dt = -v/ms : 1', 'exact')\nrun(ms)\n"
+        "device.build(run=False)\ndevice.run()\ndevice.run(run_args={cell.v: 2})\n"
+    )
+    assert main(["compare", str(script), "--simulator", "numpy"]) == 1
+    assert "line 7: UnsupportedError: device.run(run_args=...)" in capsys.readouterr().err
+
+
 def test_capture_takes_the_network_out_of_a_function():
     done = []
 
