@@ -60,3 +60,11 @@ def _cgroups(controller: str) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             own = Path(path.lstrip("/"))
             yield from (_CGROUPS / controllers / part for part in (own, *own.parents))
+
+
+def keep_freed_memory() -> None:
+    """Spare a loss on long records the fresh pages that it would take in every step.
+
+    glibc hands back free memory beyond twice the largest block that it has freed, up to 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

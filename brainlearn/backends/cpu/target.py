@@ -107,6 +107,7 @@ class Cpu:
     def __init__(self) -> None:
         toolchain(compiler_command())  # raises now if there is no working compiler
         self._packer = cache(_packer)
+        host.keep_freed_memory()
 
     def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
         def build(kernel: Kernel, names: Names, team: bool) -> Launch:

@@ -127,13 +127,6 @@ class Pool:
             return self.take(use, size, device).zero_()
         return zero_bytes(size, device)
 
-    def empty(
-        self, use: str, shape: Sequence[int], dtype: torch.dtype, device: torch.device
-    ) -> Tensor:
-        if device.type == "cpu" and (size := math.prod(shape) * dtype.itemsize) in _WORTH_REUSING:
-            return self.take(use, size, device).view(dtype).view(shape).data
-        return torch.empty(shape, dtype=dtype, device=device)
-
     def take(self, use: str, size: int, device: torch.device) -> Tensor:
         """A buffer that comes back by itself once no tensor shares its memory."""
         if device.type != "cpu":  # torch keeps a pool of its own there

@@ -127,9 +127,7 @@ class Run:
             shape = self._held_shape(array)
             shape = (shape[0], values.ticks, shape[2]) if array in self._at_events else shape
             if array.clock:
-                arguments[array] = self._pool.empty(
-                    array.name, shape, self._dtype(array), self.device
-                )
+                arguments[array] = torch.empty(shape, dtype=self._dtype(array), device=self.device)
             else:
                 finals[array] = shape, self._dtype(array)
         states, ends = self._with_states(0, finals)
@@ -207,8 +205,8 @@ class Run:
             sums.append(zeroed[gradient_of(array)] if place is None else place)
         tensors = [with_unit_stride(arguments[array]) for array in compiled.arguments[1]]
         if len(segments) > 1:
-            replay, shape = self._replay_arguments(arguments), segments.checkpoint(tape, 0).shape
-            replayed = self._pool.empty("replay", shape, torch.uint8, self.device)
+            replay, like = self._replay_arguments(arguments), segments.checkpoint(tape, 0)
+            replayed = self._pool.take("replay", like.numel(), self.device).view_as(like)
             if self._most_logged > segments.log_capacity:
                 log = self._log(self._most_logged)
         for number, segment in reversed(list(enumerate(segments))):
