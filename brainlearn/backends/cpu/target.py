@@ -109,15 +109,15 @@ class Cpu:
         self._packer = cache(_packer)
         host.keep_freed_memory()
 
-    def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
-        def build(kernel: Kernel, names: Names, team: bool) -> Launch:
+    def compile(self, kernels: list[tuple[Kernel, Names]], members: Sequence[int]) -> list[Launch]:
+        def build(kernel: Kernel, names: Names, size: int) -> Launch:
             contraction = f"-ffp-contract={'off' if names.in_order else 'fast'}"
-            source = cpp_source(kernel, names, team)
+            source = cpp_source(kernel, names, team=size > 1)
             flags = flags_for_loops(large=_longest_function(source) > _LARGE_LOOP)
             return partial(_launch, library(source, contraction, *flags).run)
 
         with ThreadPoolExecutor(host.usable_cores()) as pool:
-            return list(pool.map(build, *zip(*kernels, strict=True), teams))
+            return list(pool.map(build, *zip(*kernels, strict=True), members))
 
     def divide(
         self, trials: int, state_bytes: int, has_products: bool, work: list[int]

@@ -129,8 +129,12 @@ class Gpu:
             stream = torch.cuda.current_stream(self._device).cuda_stream
             shape = blocks, 1, 1, source.threads, 1, 1, source.shared_bytes
             parameters = np.array([fields.ctypes.data], dtype=np.uint64)
+            arguments = function, *shape, stream, parameters.ctypes.data
             with self._current():
-                _call(driver.cuLaunchKernel, function, *shape, stream, parameters.ctypes.data, 0)
+                if source.crew == 1:
+                    _call(driver.cuLaunchKernel, *arguments, 0)
+                else:  # its blocks wait for each other, so all must run at once
+                    _call(driver.cuLaunchCooperativeKernel, *arguments)
 
         return launch
 

@@ -11,6 +11,7 @@ from brainlearn.ir import (
     DType,
     Expr,
     Footprint,
+    Kind,
     Role,
     Store,
     Varies,
@@ -34,27 +35,34 @@ class Access(Enum):
     FLAGS = auto()  # a warp's flags are neighbours
     ATOMIC = auto()
     IN_ORDER = auto()  # lanes with the same place take turns
+    POSTED = auto()  # a later task adds up each place's terms, in order
     WARP_SUM = auto()  # all the lanes have the same place
     REGISTER = auto()  # all the threads have the same place throughout
+
+
+def _counts(store: Store) -> bool:
+    """Whole numbers add up to the same in any order."""
+    value = store.value.args[0] if store.value.op == "convert" else store.value
+    return store.array.name.kind is Kind.COUNT and value.dtype in (DType.BOOL, DType.EVENT)
 
 
 class Sharing:
     """A loop's threads own its elements or, on a grid, its columns.
 
     Where several add to one place, the backward pass uses atomics. The forward pass must give the
-    same spikes in every run, so it leaves such a loop to one warp. ``in_order`` also forbids it
-    to regroup a sum.
+    same spikes in every run, so it leaves such a loop to one warp or, ``in_crew``, posts the terms.
+    ``in_order`` also forbids it to regroup a sum.
     """
 
-    def __init__(self, loop: Loop, backward: bool, in_order: bool) -> None:
+    def __init__(self, loop: Loop, backward: bool, in_order: bool, in_crew: bool) -> None:
         self._loop, self._backward, self._in_order = loop, backward, in_order
+        self._in_crew = in_crew
         self.is_grid = loop.starts is None and loop.rows > 1
         self.serial = any(not store.adds and not self._owns(store) for store in loop.stores)
         self.access = {store: self._access(store) for store in loop.stores}
         contested = (Access.IN_ORDER, Access.WARP_SUM)
-        self.one_warp = self.serial or (
-            not backward and any(access in contested for access in self.access.values())
-        )
+        ordered = (s for s, access in self.access.items() if access in contested and not _counts(s))
+        self.one_warp = self.serial or (not backward and any(ordered))
 
     def _is_own_cell(self, index: Expr) -> bool:
         """Whether the index differs for each row and column of a grid."""
@@ -80,10 +88,13 @@ class Sharing:
             # An atomic addition to global memory does not wait for the old value.
             return Access.OWN if array.role is Role.STATE else Access.ATOMIC
         whole = array.dtype is DType.INT
-        same_place = loop.starts is None and Varies.ELEMENT not in store.index.varies
-        if same_place and only_place and not whole and not self._in_order:
+        warp_for_each_row = loop.starts is None or (self._in_crew and self._backward)
+        same_place = warp_for_each_row and Varies.ELEMENT not in store.index.varies
+        if same_place and only_place and not whole and (_counts(store) or not self._in_order):
             return Access.WARP_SUM
-        return Access.ATOMIC if self._backward or whole else Access.IN_ORDER
+        if self._backward or whole:
+            return Access.ATOMIC
+        return Access.POSTED if self._in_crew and not self.is_grid else Access.IN_ORDER
 
     @property
     def rows_are_independent(self) -> bool:
@@ -92,6 +103,15 @@ class Sharing:
             or self._is_own_cell(store.index)
             for store, access in self.access.items()
         )
+
+    @property
+    def only_sums_rows(self) -> bool:
+        """Whether each row just adds up its columns, as it does for the gradient of its event."""
+        store, *others = self._loop.stores
+        own_place = store.array.role is Role.STATE and offset_of(store.index, ROW) is not None
+        read = any(load.array is store.array for load in loads([store.value]))
+        sums = self.is_grid and self.access[store] is Access.WARP_SUM
+        return sums and own_place and not (others or read or self.one_warp)
 
     @property
     def only_sums_columns(self) -> bool:

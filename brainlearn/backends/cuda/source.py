@@ -1,4 +1,4 @@
-"""The CUDA source of a kernel: a block of threads runs one trial through all its ticks."""
+"""The CUDA source of a kernel: a block, or a crew of them, runs a trial through all its ticks."""
 
 from dataclasses import dataclass
 
@@ -22,46 +22,47 @@ class Limits:
 
 @dataclass(frozen=True)
 class KernelCode:
-    """A kernel's text, and what each block needs. ``scratch_bytes`` are in global memory."""
+    """A kernel's text, and what a block needs. A trial has ``scratch_bytes`` of global memory."""
 
     text: str
     threads: int
     shared_bytes: int = 0
     scratch_bytes: int = 0
+    crew: int = 1
 
 
-def cuda_source(kernel: Kernel, names: Names, limits: Limits) -> KernelCode:
-    writer = TaskWriter(names)
+def cuda_source(kernel: Kernel, names: Names, limits: Limits, crew: int = 1) -> KernelCode:
+    writer = TaskWriter(names, in_crew=crew > 1)
 
     def waves_of(loops: tuple[LoopOrProduct, ...], warps: int) -> list[list[Task]]:
         return in_waves(task for loop in loops for task in writer.tasks(loop, warps))
 
-    tick = waves_of(kernel.tick, limits.warps)
+    tick = waves_of(kernel.tick, limits.warps * crew)
     widest = max((sum(task.warps for task in wave) for wave in tick), default=0)
     warps = min(widest + 1, limits.warps)  # the last warp looks ahead
-    phases = {"begin": waves_of(kernel.begin, warps), "tick": tick}
-    phases["end"] = waves_of(kernel.end, warps)
+    phases = {"begin": waves_of(kernel.begin, warps * crew), "tick": tick}
+    phases["end"] = waves_of(kernel.end, warps * crew)
 
-    list_bytes = 4 * sum(size + 1 for size in writer.lists.values())
-    list_bytes = max(-(-list_bytes // _ALIGNMENT), 1) * _ALIGNMENT
+    list_bytes = max(-(-sum(writer.lists.values()) // _ALIGNMENT), 1) * _ALIGNMENT
     shared, fits = 0, []
     # Only the backward pass waits for the tape. It works on one row while the next arrives.
     for size in (list_bytes, names.state_bytes, 2 * names.tape_bytes * kernel.backward):
-        fits.append(0 < size <= limits.shared_bytes - shared)
+        fits.append(crew == 1 and 0 < size <= limits.shared_bytes - shared)
         shared += size * fits[-1]
-    lists = [f"    EventList<{size}> {name};" for name, size in writer.lists.items()]
+    lists = [f"    {declaration};" for declaration in writer.lists]
     sums = [
         f"if (const double sum = warp_sum(at.sums[{number}]); !lane()) "
         f"add_atomically({names.pointer(array)}, {index}, {storage_type(array)}(sum));"
         for (array, index), number in writer.sums.items()
     ]
+    options = ", ".join(map(str, [crew, *fits, len(sums)]))
     lines = [
         f"constexpr int WARPS = {warps};",
         *names.preamble("block.h"),
         *(f"struct alignas({_ALIGNMENT}) Lists {{", *lists, "};"),
         f"static_assert(sizeof(Lists) == {list_bytes} && sizeof(State) == {names.state_bytes});",
-        f"typedef Block<State, Tape, Lists, {', '.join(map(str, fits)).lower()}, {len(sums)}> At;",
-        *(line for phase, waves in phases.items() for line in _phase(phase, waves, warps)),
+        f"typedef Block<State, Tape, Lists, {options.lower()}> At;",
+        *(line for phase, waves in phases.items() for line in _phase(phase, waves, warps * crew)),
         *_function("look_ahead(At& at)", _prefetches(kernel, names)),
         *_function("add_sums(At& at)", sums),
         "}",
@@ -75,7 +76,7 @@ def cuda_source(kernel: Kernel, names: Names, limits: Limits) -> KernelCode:
         ),
         "",
     ]
-    return KernelCode("\n".join(lines), warps * WARP, shared, 0 if fits[0] else list_bytes)
+    return KernelCode("\n".join(lines), warps * WARP, shared, 0 if fits[0] else list_bytes, crew)
 
 
 def _function(signature: str, lines: list[str]) -> list[str]:
@@ -87,7 +88,7 @@ def _phase(phase: str, waves: list[list[Task]], warps: int) -> list[str]:
     functions: list[str] = []
     calls, count = ["int warp;"], 0
     for wave in waves:
-        calls += ["__syncthreads();"] if count else []
+        calls += ["at.meet();"] if count else []
         first = 0
         for task in wave:
             name, count = f"{phase}_{count}", count + 1

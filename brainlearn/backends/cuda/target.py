@@ -1,4 +1,4 @@
-"""Run kernels on an NVIDIA GPU, a block of threads for each trial."""
+"""Run kernels on an NVIDIA GPU, a block of threads or a crew of blocks for each trial."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -30,6 +30,9 @@ from brainlearn.lowering import (
 
 _WIDEST_READ = 16
 _BLOCKS_PER_MULTIPROCESSOR = 4
+# A crew has a block for each so many bytes of a trial's state. Its barriers are slow, and it does
+# without shared memory, so a smaller one is for states that would not fit there anyway.
+STATE_PER_BLOCK, _SMALLEST_GAINFUL_CREW = 4096, 16
 _MOST_KEPT_BYTES = 2**30  # of what a launch keeps at each tick, for the products that follow it
 
 
@@ -93,10 +96,12 @@ class _Launcher:
             ]  # 0 at the first tick
             forms = {array: ((job.trials, ticks, len(array)), self._real) for array in self._kept}
             arguments |= zeros_together(forms, device) | {ROW_OF_TICK: rows}
+        if job.members > 1:
+            barriers = torch.zeros(job.trials, WARP, dtype=torch.int32, device=device)
+            job.barriers = barriers.data_ptr()
         if self._scratch_bytes:
-            scratch = torch.empty(
-                job.trials * self._scratch_bytes, dtype=torch.uint8, device=device
-            )
+            make = torch.zeros if job.members > 1 else torch.empty  # as mailboxes must start
+            scratch = make(job.trials * self._scratch_bytes, dtype=torch.uint8, device=device)
         for number, step in enumerate(self._steps):
             if not callable(step):
                 with torch.autocast(device.type, enabled=False):
@@ -105,7 +110,7 @@ class _Launcher:
             # Only the last stage ends the run. Each of the others hands its state on.
             own = replace(job, ends=job.ends and number == self._last)
             used = [arguments.get(array, scratch) for array in self._taken]
-            step(job.trials, own.with_arguments([*used, scratch]))
+            step(job.trials * job.members, own.with_arguments([*used, scratch]))
 
 
 class Cuda:
@@ -117,19 +122,22 @@ class Cuda:
         self._fetch = Fetcher(self._start, real, self._gpu.limits.warps)
         self._alarm = torch.zeros((), dtype=torch.int64, device=device)
 
-    def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
+    def compile(self, kernels: list[tuple[Kernel, Names]], members: Sequence[int]) -> list[Launch]:
         plan = Plan(kernels[0][0], None, frozenset())
         with ThreadPoolExecutor(usable_cores()) as pool:
-            built = [self._build(plan, kernel, pool) for kernel, _ in kernels]
+            built = [
+                self._build(plan, kernel, crew, pool)
+                for (kernel, _), crew in zip(kernels, members, strict=True)
+            ]
         return [finish() for finish in built]
 
-    def _build(self, plan: Plan, kernel: Kernel, pool: Executor) -> Callable[[], Launch]:
+    def _build(self, plan: Plan, kernel: Kernel, crew: int, pool: Executor) -> Callable[[], Launch]:
         parts = for_gpu(kernel)
         stages = [part for part in parts if isinstance(part, Kernel)]
         # The stages share one layout of the state, and one list of arguments.
         whole = replace(kernel, tick=tuple(loop for stage in stages for loop in stage.tick))
         names = Names(plan, whole, self._dtype.itemsize)
-        sources = [cuda_source(stage, names, self._gpu.limits) for stage in stages]
+        sources = [cuda_source(stage, names, self._gpu.limits, crew) for stage in stages]
         functions = pool.map(lambda source: _loaded(self._gpu, source, names.in_order), sources)
         scratch_bytes = max(source.scratch_bytes for source in sources)
 
@@ -142,7 +150,11 @@ class Cuda:
     def divide(
         self, trials: int, state_bytes: int, has_products: bool, work: list[int]
     ) -> list[Job]:
-        return [Job(trials=trials) for _ in work]  # all blocks add to one copy of each total
+        most = max(min(self._gpu.multiprocessors // trials, state_bytes // STATE_PER_BLOCK), 1)
+        crew = 1 << most.bit_length() - 1  # since each size needs its own compilation
+        if crew < _SMALLEST_GAINFUL_CREW and state_bytes <= self._gpu.limits.shared_bytes:
+            crew = 1
+        return [Job(trials=trials, members=crew) for _ in work]  # all add to one copy of a total
 
     def checks(self) -> DeviceChecks:
         threads = self._gpu.limits.warps * WARP

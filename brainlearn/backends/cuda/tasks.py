@@ -1,36 +1,50 @@
 """Write each loop of a kernel as CUDA statements for some of a block's warps."""
 
+from dataclasses import replace
+
 from brainlearn.backends.cuda.sharing import WARP, Access, Sharing, Task, warps_for
-from brainlearn.backends.cuda.walks import Walk
-from brainlearn.backends.kernels import Body, Level, Names, comment_on, is_flags
-from brainlearn.ir import ROW, TRUE, Array, DType, Expr, Footprint, Store, offset_of
+from brainlearn.backends.cuda.walks import Walk, flags_of
+from brainlearn.backends.kernels import Body, Level, Names, comment_on, is_flags, storage_type
+from brainlearn.ir import TRUE, Array, DType, Expr, Footprint, Store, loads, offset_of
 from brainlearn.lowering import Loop, LoopOrProduct, Product, Span
+
+_LIST_ALIGNMENT = 16
 
 
 class TaskWriter:
-    """Gathers what the tasks need besides their arrays: ``lists`` of events, and ``sums``."""
+    """Gathers what the tasks need besides their arrays: ``sums``, and ``lists``.
 
-    def __init__(self, names: Names) -> None:
-        self._names, self._backward, self._in_order = names, names.backward, names.in_order
+    The latter has the bytes of each declaration of a list of events, or of a mailbox.
+    """
+
+    def __init__(self, names: Names, in_crew: bool) -> None:
+        self._names, self._in_order, self._in_crew = names, names.in_order, in_crew
         self._widest_read = 4 if names.real == "float" else 2
         self.lists: dict[str, int] = {}
         self.sums: dict[tuple[Array, int], int] = {}
+
+    def _declared(self, kind: str, size: int) -> str:
+        name = f"list_{len(self.lists)}"
+        self.lists[f"{kind} {name}"] = -(-size // _LIST_ALIGNMENT) * _LIST_ALIGNMENT
+        return name
 
     def tasks(self, loop: LoopOrProduct, most_warps: int) -> list[Task]:
         if isinstance(loop, Product):
             return [self._product(loop, most_warps)]
         if copy := self._word_copy(loop, most_warps):
             return [copy]
-        if loop.event is None or (loop.rows == 1 and loop.starts is None):
-            return [self._loop(loop, None, most_warps)]
-        name, first = f"events_{len(self.lists)}", offset_of(loop.event.index, ROW)
-        assert first is not None
-        self.lists[name] = loop.rows
+        sharing = Sharing(loop, self._names.backward, self._in_order, self._in_crew)
+        has_rows = loop.event is not None and (loop.rows > 1 or loop.starts is not None)
+        unordered = self._in_crew and loop.starts is not None and not sharing.one_warp
+        if not has_rows or unordered:
+            return self._loop(loop, sharing, None, most_warps)
+        name = self._declared(f"EventList<{loop.rows}>", 4 * (loop.rows + 1))
         body = Body(Loop(loop.action, TRUE, (), 1), self._names, vectorised=False)
-        source = f"{self._names.pointer(loop.event.array)}, {body.value(first, DType.INT)}"
-        fill = [*body.opening[Level.TICK], f"at.lists().{name}.fill({source});"]
+        call = f"at.lists().{name}.fill({flags_of(loop, body)});"
+        fill = [*body.opening[Level.TICK], *body.opening[Level.TRIAL], call]
+        assert loop.event is not None
         listing = Task("list the events", fill, 1, Footprint.of([loop.event.array], [name]))
-        return [listing, self._loop(loop, name, most_warps)]
+        return [listing, *self._loop(loop, sharing, name, most_warps)]
 
     def _task(
         self, loop: LoopOrProduct, body: Body, lines: list[str], warps: int, *more: object
@@ -81,26 +95,61 @@ class TaskWriter:
         )
         return self._task(loop, body, [call], warps)
 
-    def _loop(self, loop: Loop, events: str | None, most_warps: int) -> Task:
-        sharing = Sharing(loop, self._backward, self._in_order)
+    def _loop(self, loop: Loop, sharing: Sharing, events: str | None, most: int) -> list[Task]:
         body = Body(loop, self._names, vectorised=False)
-        walk = Walk(loop, body, events, 1 if sharing.one_warp else most_warps)
+        walk = Walk(loop, body, events, 1 if sharing.one_warp else most)
+        posts, mailboxes = self._posts(loop, sharing, body)
         if sharing.only_sums_columns:
             lines = walk.column_sums()
+        elif sharing.only_sums_rows:
+            lines = walk.row_sums()
         else:
             # All values come before all stores.
-            statements = [self._store(store, loop, body, sharing, walk) for store in loop.stores]
+            statements = [
+                posts.get(x) or self._store(x, loop, body, sharing, walk) for x in loop.stores
+            ]
             body.opening[Level.ELEMENT] += statements
             if sharing.serial:
                 lines = walk.serial()
             elif loop.starts is not None:
-                lines = walk.synapses()
+                lines = walk.synapses() if events else walk.own_rows()
             elif sharing.one_warp or not sharing.is_grid:
                 lines = walk.row_by_row(sharing.one_warp)
             else:
                 lines = walk.column_by_column(sharing.rows_are_independent)
-        lines = [*walk.opening(), *lines]
-        return self._task(loop, body, lines, walk.warps, events)
+        task = self._task(loop, body, lines, walk.warps, events)
+        if not mailboxes:
+            return [task]
+        # Posting leaves the targets alone, so that several pathways can do it at once.
+        unread = mailboxes.keys() - {each.array for each in loads(x.value for x in loop.stores)}
+        reads, writes = task.footprint.reads - unread, task.footprint.writes - mailboxes.keys()
+        posting = replace(task, footprint=Footprint.of(reads, [*writes, *mailboxes.values()]))
+        return [posting, *(self._delivery(*each, most) for each in mailboxes.items())]
+
+    def _posts(
+        self, loop: Loop, sharing: Sharing, body: Body
+    ) -> tuple[dict[Store, str], dict[Array, str]]:
+        """The statements that post, and the name of each array's mailbox."""
+        posted = [store for store in loop.stores if sharing.access[store] is Access.POSTED]
+        statements, mailboxes = {}, {}
+        for array in dict.fromkeys(store.array for store in posted):
+            own = [store for store in posted if store.array is array]
+            terms, letter = len(own) * loop.columns, 2 * self._names.bytes_of(array, 1)
+            kind = f"Mailbox<{storage_type(array)}, {len(array)}, {terms}>"
+            name = mailboxes[array] = self._declared(kind, letter * (terms + 1) + 4 * len(array))
+            for number, store in enumerate(own, 1):
+                term = (
+                    f"{body.value(store.index, DType.INT)}, {body.value(store.value, array.dtype)}"
+                )
+                statements[store] = (
+                    f"at.lists().{name}.post({term}, {len(own)} * element + {number});"
+                )
+        return statements, mailboxes
+
+    def _delivery(self, array: Array, mailbox: str, most_warps: int) -> Task:
+        warps = warps_for(len(array), most_warps)
+        call = f"at.lists().{mailbox}.deliver<{warps}>({self._names.pointer(array)}, warp);"
+        return Task("add what was posted", [call], warps, Footprint.of(writes=[array, mailbox]))
 
     def _store(self, store: Store, loop: Loop, body: Body, sharing: Sharing, walk: Walk) -> str:
         array, access = store.array, sharing.access[store]
@@ -117,7 +166,9 @@ class TaskWriter:
         place = f"{pointer}, {body.value(store.index, DType.INT)}"
         if access is Access.WARP_SUM:
             add = f"{'add' if sharing.one_warp else 'add_atomically'}({place}, sum);"
-            return walk.together(array, value, f"if (const auto sum = warp_sum(@); !lane()) {add}")
+            return walk.together(
+                array, value, f"if (const auto sum = warp_sum(@); sum && !lane()) {add}"
+            )
         if access is Access.IN_ORDER:
             return f"add_in_order({place}, {value}, lanes);"
         verb = "add_atomically" if access is Access.ATOMIC else "add" if store.adds else "store"

@@ -7,8 +7,18 @@ from brainlearn.lowering import Loop
 
 # How many rows a thread asks memory for before it waits for the first.
 _ROWS_IN_FLIGHT = 16
+# The same for a warp that sums whole rows: how many reads, and of at most how many rows.
+_READS_IN_FLIGHT, _ROWS_AT_ONCE = 48, 6
 # About one source in this many fires in a step. It decides only how many warps a loop gets.
 _SOURCES_PER_EVENT = 32
+
+
+def flags_of(loop: Loop, body: Body) -> str:
+    """The flags of a loop's events, and the place of its first row's."""
+    assert loop.event is not None
+    first = offset_of(loop.event.index, ROW)
+    assert first is not None
+    return f"{body.pointer(loop.event.array)}, {body.value(first, DType.INT)}"
 
 
 class Walk:
@@ -32,19 +42,17 @@ class Walk:
         name = f"offer{len(self._offers)}"
         self._offers.append(f"{C_TYPES[array.dtype]} {name} = 0;")
         self._together.append(statement.replace("@", name))
-        return f"{name} = {value};"
+        return f"{name} += {value};"
 
-    def opening(self) -> list[str]:
+    def _rows(self) -> list[str]:
         if self._events:
             return [
                 f"const auto& events = at.lists().{self._events};",
                 "const int rows = events.count;",
             ]
-        if (event := self._loop.event) is None:
+        if self._loop.event is None:
             return [f"constexpr int rows = {self._loop.rows};"]
-        first = offset_of(event.index, ROW)
-        assert first is not None
-        return [f"const int rows = load({self._body.pointer(event.array)}, {first.value});"]
+        return [f"const int rows = load({flags_of(self._loop, self._body)});"]
 
     def _row(self, place: str) -> list[str]:
         row = f"events.rows[{place}]" if self._events else place
@@ -80,14 +88,14 @@ class Walk:
             first, end = f"{starts}[row]", f"{starts}[row + 1]"
         header = f"for (int element = {first}, end = {end}; element < end; ++element)"
         elements = ["#pragma unroll 1", *braced(header, self._body.opening[Level.ELEMENT])]
-        return braced("if (!lane())", self._each_row(elements))
+        return [*self._rows(), *braced("if (!lane())", self._each_row(elements))]
 
     def synapses(self) -> list[str]:
         assert self._loop.starts is not None
         self.warps = warps_for(self._loop.columns // _SOURCES_PER_EVENT, self._most)
         starts = self._body.pointer(self._loop.starts)
         own = [*self._body.opening[Level.ROW], *self._body.opening[Level.ELEMENT]]
-        return braced(
+        return self._rows() + braced(
             f"for (Synapses<{self.warps}> due(events, {starts}, warp); due.next(); __syncwarp())",
             [
                 "const int row = due.row, element = due.element;",
@@ -96,8 +104,22 @@ class Walk:
             ],
         )
 
+    def own_rows(self) -> list[str]:
+        """Each warp finds some of the events by itself, and takes their synapses."""
+        loop, body = self._loop, self._body
+        assert loop.starts is not None
+        self.warps, starts = warps_for(loop.rows, self._most), body.pointer(loop.starts)
+        ends = f"element = load({starts}, row) + lane(), end = load({starts}, row + 1)"
+        elements = braced(
+            f"for (int {ends}; element < end; element += WARP)", body.opening[Level.ELEMENT]
+        )
+        events = f"OwnEvents<{loop.rows}, {self.warps}> events({flags_of(loop, body)}, warp);"
+        row = [*body.opening[Level.ROW], *self._offers, "#pragma unroll 4", *elements]
+        return [events, *braced("for (int row; events.next(row);)", [*row, *self._together])]
+
     def row_by_row(self, ordered: bool) -> list[str]:
-        return self._each_row(self._each_column([*self._element(), *["__syncwarp();"] * ordered]))
+        columns = self._each_column([*self._element(), *["__syncwarp();"] * ordered])
+        return [*self._rows(), *self._each_row(columns)]
 
     def column_by_column(self, rows_are_independent: bool) -> list[str]:
         """With warps to spare, several teams of them share the rows."""
@@ -106,7 +128,7 @@ class Walk:
         rows = self._each_row(self._element(), f"warp / {across}", teams)
         lines = self._each_column(["#pragma unroll 4", *rows], f"warp % {across}")
         self.warps = across * teams
-        return lines
+        return [*self._rows(), *lines]
 
     def column_sums(self) -> list[str]:
         """Rows past the last repeat it and count for nothing, so no read waits behind a branch."""
@@ -124,4 +146,35 @@ class Walk:
         each = braced(f"for (int place = done; place < done + {batch}; ++place)", row)
         batches = f"for (int done = 0; done < rows; done += {batch})"
         sums = ["#pragma unroll 1", *braced(batches, ["#pragma unroll", *each])]
-        return ["if (!rows) return;", *self._each_column(self._in_range([*before, *sums, *after]))]
+        columns = self._each_column(self._in_range([*before, *sums, *after]))
+        return [*self._rows(), "if (!rows) return;", *columns]
+
+    def row_sums(self) -> list[str]:
+        """A warp reads several whole rows before it adds up any. Rows past the last repeat it."""
+        body, (store,), passes = self._body, self._loop.stores, -(-self._loop.columns // WARP)
+        dtype, batch = store.array.dtype, min(max(_READS_IN_FLIGHT // passes, 1), _ROWS_AT_ONCE)
+        self.warps = min(-(-self._loop.rows // (4 * batch)), self._most)
+        term = f"sums[k] += {body.value(store.value, dtype)};"
+        place = f"{body.pointer(store.array)}, {body.value(store.index, DType.INT)}"
+        own = [
+            "const int element = base + lane();",
+            *self._in_range([*body.opening[Level.ELEMENT], term]),
+        ]
+        columns = braced(f"for (int base = 0; base < {self._loop.columns}; base += WARP)", own)
+        row = self._row("min(done + k, rows - 1)")
+        reads = [*row, f"#pragma unroll {min(passes, _READS_IN_FLIGHT)}", *columns]
+        # Lane k takes the sum of row k, so that all are added at once.
+        total = (
+            "const auto sum = __shfl_sync(ALL_LANES, warp_sum(sums[k]), 0);",
+            "own = lane() == k ? sum : own;",
+        )
+        each = f"for (int k = 0; k < {batch}; ++k)"
+        adding = [*self._row("done + lane()"), f"add({place}, own);"]
+        lines = [
+            f"{C_TYPES[dtype]} sums[{batch}] = {{}}, own = 0;",
+            *("#pragma unroll", *braced(each, reads)),
+            *("#pragma unroll", *braced(each, [*total])),
+            *braced(f"if (lane() < {batch} && done + lane() < rows)", adding),
+        ]
+        header = f"for (int done = warp * {batch}; done < rows; done += {self.warps * batch})"
+        return [*self._rows(), "#pragma unroll 1", *braced(header, lines)]

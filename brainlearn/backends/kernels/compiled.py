@@ -43,7 +43,7 @@ class Compiled:
         kernels = [kernel for kernel in (plan.forward, plan.backward) if kernel]
         names = [Names(plan, kernel, real.itemsize) for kernel in kernels]
         self._sources = list(zip(kernels, names, strict=True))
-        self._launches: dict[tuple[bool, ...], list[Launch]] = {}
+        self._launches: dict[tuple[int, ...], list[Launch]] = {}
         self.arguments = [kernel.arguments for kernel in kernels]
         self.state_bytes = [each.state_bytes for each in names]
         self.resident = [each.resident for each in names]
@@ -62,7 +62,7 @@ class Compiled:
         self.inputs = [array for array in used if array not in gradients]
 
     def launches(self, jobs: list[Job]) -> list[Launch]:
-        if (teams := tuple(job.members > 1 for job in jobs)) not in self._launches:
+        if (teams := tuple(job.members for job in jobs)) not in self._launches:
             with saying_so("brainlearn is compiling this network's kernels, which are then cached"):
                 self._launches[teams] = self.target.compile(self._sources, teams)
         return self._launches[teams]

@@ -70,8 +70,8 @@ class Target(Protocol):
     name: str
     speed: int
 
-    def compile(self, kernels: list[tuple[Kernel, Names]], teams: Sequence[bool]) -> list[Launch]:
-        """``teams`` says, for each kernel, whether several threads share each trial."""
+    def compile(self, kernels: list[tuple[Kernel, Names]], members: Sequence[int]) -> list[Launch]:
+        """``members`` says, for each kernel, how many threads or blocks share each trial."""
 
     def divide(
         self, trials: int, state_bytes: int, has_products: bool, work: list[int]

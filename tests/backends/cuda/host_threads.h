@@ -23,7 +23,8 @@
 #define UNWATCHED __attribute__((noinline, no_sanitize("thread")))
 
 struct Index { unsigned x; };
-static Index blockIdx, blockDim, gridDim;
+static Index blockDim, gridDim;
+#define blockIdx Index{host::block_index()}
 #define threadIdx Index{host::thread_index()}
 
 namespace host {
@@ -33,13 +34,17 @@ constexpr int HOME = 32, STACK_BYTES = 256 * 1024;
 struct Meeting { unsigned arrived, round; unsigned long long values[2][32]; };
 // The lanes that meet are always a warp's lowest, so their number tells the meetings apart.
 static Meeting meetings[32][33], ordering_meetings[32][33];
-static pthread_barrier_t whole_block;
+// For each block of a crew, which all run at once.
+static pthread_barrier_t whole_block[32];
 static char* shared;
+static unsigned first_block;
 static void (*kernel)();
 
 static thread_local struct { int number, lane; ucontext_t contexts[HOME + 1]; void* fibers[HOME + 1]; } warp;
 
-UNWATCHED static unsigned thread_index() { return warp.number * 32 + warp.lane; }
+UNWATCHED static unsigned warp_in_crew() { return warp.number; }
+UNWATCHED static unsigned thread_index() { return (warp.number * 32 + warp.lane) % blockDim.x; }
+UNWATCHED static unsigned block_index() { return first_block + warp.number * 32 / blockDim.x; }
 
 UNWATCHED static void switch_to(int lane) {
     ucontext_t* const own = warp.contexts + warp.lane;
@@ -58,7 +63,7 @@ template <bool orders> inline void meet(Meeting& meeting, unsigned count) {
 
 inline Meeting& meeting_of(Meeting (&all)[32][33], unsigned lanes) {
     if (lanes & (lanes + 1) || !(lanes >> threadIdx.x % 32 & 1)) abort();
-    return all[threadIdx.x / 32][__builtin_popcount(lanes)];
+    return all[warp_in_crew()][__builtin_popcount(lanes)];
 }
 
 // Every lane shows a value, and gets a function that reads any lane's.
@@ -81,7 +86,7 @@ template <class T> inline auto exchange(unsigned lanes, T value) {
 inline void __syncwarp(unsigned lanes = ~0u) { host::meet<true>(host::meeting_of(host::ordering_meetings, lanes), __builtin_popcount(lanes)); }
 inline void __syncthreads() {
     __syncwarp();
-    if (threadIdx.x % 32 == 0) pthread_barrier_wait(&host::whole_block);
+    if (threadIdx.x % 32 == 0) pthread_barrier_wait(host::whole_block + blockIdx.x - host::first_block);
     __syncwarp();
 }
 template <class T> inline T __shfl_sync(unsigned lanes, T value, int from) { return host::exchange(lanes, value)(from); }
@@ -104,6 +109,7 @@ inline unsigned __match_any_sync(unsigned lanes, int value) { return lanes_with(
 
 inline unsigned atomicOr(unsigned* word, unsigned bits) { return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED); }
 inline unsigned atomicAnd(unsigned* word, unsigned bits) { return __atomic_fetch_and(word, bits, __ATOMIC_RELAXED); }
+inline int atomicExch(int* word, int value) { return __atomic_exchange_n(word, value, __ATOMIC_RELAXED); }
 inline void atomicMax(unsigned long long* word, unsigned long long value) {
     for (auto old = __atomic_load_n(word, __ATOMIC_RELAXED); old < value;)
         if (__atomic_compare_exchange_n(word, &old, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return;
@@ -126,6 +132,8 @@ inline char* shared_memory() { return host::shared; }
 template <class T> inline T* in_global(T* pointer) { return pointer; }
 inline void prefetch(const char*) {}
 inline unsigned peek(const unsigned* word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline unsigned add_and_publish(unsigned* word, unsigned term) { return __atomic_fetch_add(word, term, __ATOMIC_RELEASE); }
+inline unsigned read_published(const unsigned* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline double lgamma(double a) { int sign; return lgamma_r(a, &sign); }  // lgamma writes a global
 }
 
@@ -154,21 +162,21 @@ UNWATCHED static void* run_warp(void* number) {
     return nullptr;
 }
 
-// Blocks run one after another. Shared memory starts as rubbish, as it does on a GPU.
-template <class Parameter> void launch(void (*given)(Parameter), const void* fields, int blocks, int threads, int shared_bytes) {
+// Crews run one after another. Shared memory starts as rubbish, as it does on a GPU.
+template <class Parameter> void launch(void (*given)(Parameter), const void* fields, int blocks, int threads, int shared_bytes, int crew) {
     static struct { void (*function)(Parameter); const Parameter* parameter; } call;
     call = {given, (const Parameter*)fields};
     kernel = [] { call.function(*call.parameter); };
     blockDim.x = threads, gridDim.x = blocks;
     shared = (char*)aligned_alloc(64, shared_bytes);
-    pthread_barrier_init(&whole_block, nullptr, threads / 32);
-    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+    for (int block = 0; block < crew; ++block) pthread_barrier_init(whole_block + block, nullptr, threads / 32);
+    for (first_block = 0; first_block < blocks; first_block += crew) {
         memset(shared, 0xFF, shared_bytes);
         pthread_t running[32];
-        for (long number = 0; number < threads / 32; ++number) pthread_create(running + number, nullptr, run_warp, (void*)number);
-        for (long number = 0; number < threads / 32; ++number) pthread_join(running[number], nullptr);
+        for (long number = 0; number < crew * threads / 32; ++number) pthread_create(running + number, nullptr, run_warp, (void*)number);
+        for (long number = 0; number < crew * threads / 32; ++number) pthread_join(running[number], nullptr);
     }
-    pthread_barrier_destroy(&whole_block);
+    for (int block = 0; block < crew; ++block) pthread_barrier_destroy(whole_block + block);
     free(shared);
 }
 

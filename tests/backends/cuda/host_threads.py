@@ -13,8 +13,8 @@ from brainlearn.backends.cuda.source import Limits
 
 HEADER = (Path(__file__).parent / "host_threads.h").read_text()
 ENTRY = """
-extern "C" void launch(const void* fields, int blocks, int threads, int shared_bytes) {
-    host::launch(run, fields, blocks, threads, shared_bytes);
+extern "C" void launch(const void* fields, int blocks, int threads, int shared_bytes, int crew) {
+    host::launch(run, fields, blocks, threads, shared_bytes, crew);
 }
 """
 UNDER_THREAD_SANITIZER = hasattr(ctypes.CDLL(None), "__tsan_init")
@@ -40,7 +40,8 @@ class HostThreads:
         assert machine_code.result().startswith(b"\x7fELF")
 
         def function(blocks, fields):
-            launch(ctypes.c_void_p(fields.ctypes.data), blocks, source.threads, source.shared_bytes)
+            shape = blocks, source.threads, source.shared_bytes, source.crew
+            launch(ctypes.c_void_p(fields.ctypes.data), *shape)
 
         return function
 

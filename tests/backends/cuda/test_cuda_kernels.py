@@ -117,7 +117,28 @@ def test_forward_mode(device):
     assert_close(tangent(bl.mirror(net, backend="cuda", **options).to(device)), expected, 1e-8)
 
 
-def test_additions_round_as_in_brian(device):
+def in_crews(device, monkeypatch):
+    """Returns the sizes of the crews that kernels are then written for."""
+    gpu, sizes, write = cuda._gpu(torch.empty(0, device=device).device), [], cuda.cuda_source
+    monkeypatch.setattr(gpu, "multiprocessors", max(gpu.multiprocessors, 4))
+    monkeypatch.setattr(cuda, "STATE_PER_BLOCK", 1)
+    monkeypatch.setattr(cuda, "_SMALLEST_GAINFUL_CREW", 2)
+    monkeypatch.setattr(cuda, "cuda_source", lambda *args: sizes.append(args[-1]) or write(*args))
+    return sizes
+
+
+@pytest.mark.parametrize("name", ["stdp", "mixed_delays", "wide", "summed_variables", "dendrites"])
+def test_blocks_share_a_trial(name, device, monkeypatch):
+    sizes = in_crews(device, monkeypatch)
+    monkeypatch.setattr(sampling, "MANY_SYNAPSES", 0)
+    monkeypatch.setattr(sampling, "_LEAST_FAN_OUT", 1)
+    assert_as_interpreted(*ALL[name](), device, call=CALL | {"duration": 4 * ms})
+    assert min(sizes) > 1
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_additions_round_as_in_brian(shared, device, monkeypatch):
+    sizes = in_crews(device, monkeypatch) if shared else [2]
     source, cells = generator(50, 2000 * b2.Hz), b2.NeuronGroup(40, "v : 1\nu : 1")
     dense = connect(source, cells, "exp(5*randn())")
     repeated = connect(source, cells, "exp(5*randn())", on_pre="u += w", p=0.1, n=3)
@@ -126,7 +147,7 @@ def test_additions_round_as_in_brian(device):
     out = model(duration=2 * ms)[cells]
     net.run(2 * ms)
     assert out.v[0].tolist() == cells.v[:].tolist()
-    assert out.u[0].tolist() == cells.u[:].tolist()
+    assert out.u[0].tolist() == cells.u[:].tolist() and min(sizes) > 1
 
 
 @pytest.mark.parametrize("name", ["stdp", "mixed_delays"])

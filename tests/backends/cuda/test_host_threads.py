@@ -14,7 +14,7 @@ void run(int distance) {
 }
 int main(int, char** words) {
     const int distance = atoi(words[1]);
-    host::launch(run, &distance, 1, 64, 512);
+    host::launch(run, &distance, 1, 64, 512, 1);
 }
 """
 

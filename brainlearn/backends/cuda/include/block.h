@@ -17,6 +17,7 @@ template <> INLINE int to<int, float>(float a) { return abs(a) < 0x1p31f ? int(a
 
 }  // namespace brainlearn
 
+#include "crew.h"
 #include "events.h"
 #include "products.h"
 #include "functions.h"
@@ -53,15 +54,21 @@ template <class T> INLINE void prefetch(const T* array, int count) {
 }
 
 // A block's view of its trial. Shared memory holds what it can of the lists of events, the state,
-// and two rows of the tape, in that order.
-template <class State, class Tape, class Lists, bool shared_lists, bool shared_state, bool shared_tape, int SUMS>
+// and two rows of the tape, in that order. A crew of several blocks keeps them all in global memory.
+template <class State, class Tape, class Lists, int crew, bool shared_lists, bool shared_state, bool shared_tape, int SUMS>
 struct Block : Place<State, Tape> {
     typedef Place<State, Tape> Global;
+    static constexpr int CREW = crew;
     static constexpr bool SHARED_STATE = shared_state, SHARED_TAPE = shared_tape;
     static constexpr Long STATE_AT = shared_lists ? sizeof(Lists) : 0, TAPE_AT = STATE_AT + (shared_state ? sizeof(State) : 0);
 
-    int warp;
+    int warp;  // among those of the whole crew
     double sums[SUMS + 1];  // this thread's share of the gradients that every element adds to
+
+    INLINE void meet() const {
+        if constexpr (crew == 1) __syncthreads();
+        else meet_at<crew>((unsigned*)this->job.barriers + WARP * this->first_trial);
+    }
 
     // Not in_global, with which CUDA 13.0's compiler never finishes here.
     INLINE Lists& lists() const { return shared_lists ? *(Lists*)shared_memory() : ((Lists*)this->job.arguments[ARGUMENTS].address)[this->first_trial]; }
@@ -77,8 +84,8 @@ struct Block : Place<State, Tape> {
 
 // Run a task on `count` warps from the `first` on, which it knows as 0 to count - 1.
 template <int first, int count, class At> INLINE bool among(const At& at, int& warp) {
-    warp = at.warp - first + (at.warp < first ? WARPS : 0);
-    return count == WARPS || warp < count;
+    warp = at.warp - first + (at.warp < first ? At::CREW * WARPS : 0);
+    return count == At::CREW * WARPS || warp < count;
 }
 
 template <class At, void look_ahead(At&)> INLINE void fetch(At at, Long tick) {
@@ -87,29 +94,30 @@ template <class At, void look_ahead(At&)> INLINE void fetch(At at, Long tick) {
     if (at.warp == WARPS - 1) look_ahead(at);
 }
 
-INLINE void settle() {
+template <class At> INLINE void settle(const At& at) {
     finish_copies();
-    __syncthreads();
+    at.meet();
 }
 
-// One block runs one trial through all the ticks of a launch.
+// One block, or one crew, runs one trial through all the ticks of a launch.
 template <class At, void begin(At&), void tick(At&), void end(At&), void look_ahead(At&), void add_sums(At&)>
 INLINE void work(const Job& job) {
-    const int trial = blockIdx.x, step = BACKWARD ? -1 : 1, ticks = job.end_tick - job.first_tick;
-    At at{{job, trial % int(job.workers), trial, trial + 1}, __shfl_sync(ALL_LANES, int(threadIdx.x / WARP), 0)};
+    const int trial = blockIdx.x / At::CREW, step = BACKWARD ? -1 : 1, ticks = job.end_tick - job.first_tick;
+    const int warp = blockIdx.x % At::CREW * WARPS + threadIdx.x / WARP;
+    At at{{job, trial % int(job.workers), trial, trial + 1}, __shfl_sync(ALL_LANES, warp, 0)};
     Long now = BACKWARD ? job.end_tick - 1 : job.first_tick;
     if (At::SHARED_STATE) copy_together(&at.state(trial), at.global_state());
     if (ticks) fetch<At, look_ahead>(at, now);
-    settle();
+    settle(at);
     if (job.begins) {
         begin(at);
-        __syncthreads();
+        at.meet();
     }
     for (int left = ticks; left--; now += step) {
         if (left) fetch<At, look_ahead>(at, now + step);
         at.move_to(now);
         tick(at);
-        settle();
+        settle(at);
     }
     add_sums(at);
     if (At::SHARED_STATE) {

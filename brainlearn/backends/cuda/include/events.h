@@ -35,8 +35,16 @@ template <int words, int warps> INLINE void copy_words(Flags* target, int first,
         if (const int word = base + warp * WARP + lane(); word < words) words_of(target)[first + word] = words_of(source)[from + word];
 }
 
+// A word of flags, without those that are not among `size` from `first` on.
+INLINE unsigned word_within(const Flags* flags, int word, int first, int size) {
+    const int last = first + size - 1;
+    unsigned bits = word <= last / WARP ? peek(words_of(flags) + word) : 0;
+    if (word == first / WARP) bits &= ~lanes_below(first % WARP);
+    return word == last / WARP ? bits & lanes_below(last % WARP + 1) : bits;
+}
+
 // The set flags among `size` from `first` on, in order, counted from `first`.
-template <int size> struct EventList {
+template <int size> struct alignas(16) EventList {
     int count, rows[size];
 
     INLINE void fill(const Flags* flags, const int first) {
@@ -44,9 +52,7 @@ template <int size> struct EventList {
         int found = 0;
         for (int base = first / WARP; base <= last_word; base += WARP) {
             const int word = base + lane();
-            unsigned bits = word <= last_word ? words_of(flags)[word] : 0;
-            if (word == first / WARP) bits &= ~lanes_below(first % WARP);
-            if (word == last_word) bits &= lanes_below((first + size - 1) % WARP + 1);
+            unsigned bits = word_within(flags, word, first, size);
             if (!__ballot_sync(ALL_LANES, bits)) continue;
             const int total = running_total(__popc(bits));
 #pragma unroll 1
@@ -54,6 +60,32 @@ template <int size> struct EventList {
             found += __shfl_sync(ALL_LANES, total, WARP - 1);
         }
         if (lane() == 0) count = found;
+    }
+};
+
+// One warp's share of the same events, which needs no list and keeps no order among warps.
+template <int size, int warps> class OwnEvents {
+    static constexpr int WORDS = size / WARP / warps < WARP ? size / WARP / warps + 1 : WARP;
+    const Flags* const flags;
+    const int first;
+    int base, holder;
+    unsigned own = 0, occupied = 0, bits = 0;
+
+public:
+    INLINE OwnEvents(const Flags* flags, int first, int warp) : flags(flags), first(first), base(first / WARP + (warp - warps) * WORDS) {}
+
+    INLINE bool next(int& row) {
+        if (!bits) {
+            while (!occupied) {
+                if ((base += warps * WORDS) > (first + size - 1) / WARP) return false;
+                own = lane() < WORDS ? word_within(flags, base + lane(), first, size) : 0;
+                occupied = __ballot_sync(ALL_LANES, own);
+            }
+            holder = __ffs(occupied) - 1, occupied &= occupied - 1;
+            bits = __shfl_sync(ALL_LANES, own, holder);
+        }
+        row = (base + holder) * WARP + __ffs(bits) - 1 - first, bits &= bits - 1;
+        return true;
     }
 };
 

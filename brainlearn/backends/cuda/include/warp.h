@@ -39,6 +39,18 @@ INLINE void prefetch(const char* address) { asm volatile("prefetch.global.L1 [%0
 
 // Read a word whose other bits another warp may be changing atomically.
 INLINE unsigned peek(const unsigned* word) { return *word; }
+
+// What one block wrote before the first, another sees after the second.
+INLINE unsigned add_and_publish(unsigned* word, unsigned term) {
+    unsigned old;
+    asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(old) : "l"(word), "r"(term) : "memory");
+    return old;
+}
+INLINE unsigned read_published(const unsigned* word) {
+    unsigned value;
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+}
 #endif
 
 // Copy 16 bytes from global to shared memory, by the time that finish_copies returns.
