@@ -20,18 +20,20 @@ STDP = {
 }
 
 
-def network(kind):
+def network(kind, size=CELLS):
     random = np.random.default_rng(0)
     spiking = {"threshold": "v > -50*mV", "reset": "v = -60*mV", "refractory": 2 * ms}
-    cells = b2.NeuronGroup(CELLS, CUBA.replace("49*mV", "45*mV"), "exact", **spiking)
-    cells.v = random.uniform(-60, -50, CELLS) * mV
-    split = CELLS * 4 // 5
+    cells = b2.NeuronGroup(size, CUBA.replace("49*mV", "45*mV"), "exact", **spiking)
+    cells.v = random.uniform(-60, -50, size) * mV
+    split = size * 4 // 5
     links = [
         b2.Synapses(cells[:split], cells, **(STDP if kind == "STDP" else STATIC)),
         b2.Synapses(cells[split:], cells, "w : volt", on_pre="gi -= w"),
     ]
     for link, weight in zip(links, [0.6, 3.2] * mV, strict=True):
-        i, j = np.nonzero(random.random((len(link.source), CELLS), np.float32) < FAN_OUT / CELLS)
+        possible = len(link.source) * size
+        pairs = np.sort(random.integers(possible, size=len(link.source) * FAN_OUT))
+        i, j = np.divmod(pairs, size)
         link.connect(i=i, j=j)
         link.w = weight
         if kind == "delays":
@@ -40,14 +42,14 @@ def network(kind):
     return b2.Network(cells, links, counts), counts, links
 
 
-def brians(kind, threads):
-    return in_standalone(lambda: (*network(kind)[:2], DURATION, {}), threads)
+def brians(kind, threads, size=CELLS, device="cpp_standalone"):
+    return in_standalone(lambda: (*network(kind, size)[:2], DURATION, {}), threads, device)
 
 
-def ours(kind, trains, **options):
+def ours(kind, trains, size=CELLS, device="cpu", **options):
     b2.prefs.codegen.target = "numpy"
-    net, counts, links = network(kind)
-    model = bl.mirror(net, train=[link.w for link in links], namespace={}, **options)
+    net, counts, links = network(kind, size)
+    model = bl.mirror(net, train=[link.w for link in links], namespace={}, **options).to(device)
     optimiser = torch.optim.Adam(model.parameters(), lr=1e-6)
 
     def step():

@@ -1,6 +1,7 @@
 """Time forward runs beside Brian2's cpp_standalone, in float32, without compilation."""
 
 import atexit
+import os
 import shutil
 import tempfile
 from types import SimpleNamespace
@@ -84,11 +85,11 @@ def standalone(kind, threads):
     return in_standalone(lambda: (*balanced_network(kind), DURATION, {}), threads)
 
 
-def in_standalone(build, threads):
+def in_standalone(build, threads, device="cpp_standalone"):
     """``build`` gives a network, its spike counter, a duration and a namespace."""
-    b2.set_device("cpp_standalone", build_on_run=False)
+    b2.set_device(device, build_on_run=False)
     b2.prefs.devices.cpp_standalone.openmp_threads = threads
-    b2.prefs.devices.cpp_standalone.extra_make_args_unix = ["-j2"]
+    b2.prefs.devices.cpp_standalone.extra_make_args_unix = [f"-j{os.cpu_count()}"]
     b2.BrianLogger.log_level_error()
     net, counts, duration, namespace = build()
     net.run(duration, namespace=namespace)

@@ -24,6 +24,20 @@ def peers_of(c):
     }
 
 
+def in_brian2cuda(kind, size, dtype):
+    """With its own fast math, which brainlearn turns off when it compares spikes."""
+    import brian2 as b2
+    import cortex
+
+    from brainlearn.brian.simulate.cuda.tools import load_brian2cuda
+
+    load_brian2cuda()
+    flags = ["-w", "-std=c++17", "-use_fast_math"]
+    b2.prefs.devices.cuda_standalone.cuda_backend.extra_compile_args_nvcc = flags
+    b2.prefs.core.default_float_dtype = dtype
+    return cortex.brians(kind, 0, size, "cuda_standalone")
+
+
 def profile(key):
     """Where the host's time and the card's go in a warm step."""
     import torch

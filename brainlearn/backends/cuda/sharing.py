@@ -22,6 +22,7 @@ from brainlearn.ir import (
 from brainlearn.lowering import Loop, is_distinct
 
 WARP = 32
+_LONGEST_OWN_ROW = 4096
 
 
 def warps_for(threads: int, most: int) -> int:
@@ -88,21 +89,31 @@ class Sharing:
             # An atomic addition to global memory does not wait for the old value.
             return Access.OWN if array.role is Role.STATE else Access.ATOMIC
         whole = array.dtype is DType.INT
-        warp_for_each_row = loop.starts is None or (self._in_crew and self._backward)
-        same_place = warp_for_each_row and Varies.ELEMENT not in store.index.varies
+        by_warp = self._backward or loop.event is None if self._in_crew else loop.starts is None
+        same_place = by_warp and Varies.ELEMENT not in store.index.varies
         if same_place and only_place and not whole and (_counts(store) or not self._in_order):
             return Access.WARP_SUM
         if self._backward or whole:
             return Access.ATOMIC
-        return Access.POSTED if self._in_crew and not self.is_grid else Access.IN_ORDER
+        return Access.POSTED if self._in_crew else Access.IN_ORDER
 
     @property
     def rows_are_independent(self) -> bool:
         return not self.one_warp and all(
-            access in (Access.ATOMIC, Access.WARP_SUM, Access.REGISTER)
+            access in (Access.ATOMIC, Access.POSTED, Access.WARP_SUM, Access.REGISTER)
             or self._is_own_cell(store.index)
             for store, access in self.access.items()
         )
+
+    @property
+    def needs_no_list(self) -> bool:
+        """Whether each warp of a crew can find its own events, and run their rows alone."""
+        loop = self._loop
+        if not self._in_crew or loop.event is None or self.one_warp:
+            return False
+        short = self.is_grid and loop.columns <= _LONGEST_OWN_ROW
+        apart = self.rows_are_independent and Access.FLAGS not in self.access.values()
+        return loop.starts is not None or (short and apart)
 
     @property
     def only_sums_rows(self) -> bool:

@@ -35,8 +35,7 @@ class TaskWriter:
             return [copy]
         sharing = Sharing(loop, self._names.backward, self._in_order, self._in_crew)
         has_rows = loop.event is not None and (loop.rows > 1 or loop.starts is not None)
-        unordered = self._in_crew and loop.starts is not None and not sharing.one_warp
-        if not has_rows or unordered:
+        if not has_rows or sharing.needs_no_list:
             return self._loop(loop, sharing, None, most_warps)
         name = self._declared(f"EventList<{loop.rows}>", 4 * (loop.rows + 1))
         body = Body(Loop(loop.action, TRUE, (), 1), self._names, vectorised=False)
@@ -101,7 +100,7 @@ class TaskWriter:
         posts, mailboxes = self._posts(loop, sharing, body)
         if sharing.only_sums_columns:
             lines = walk.column_sums()
-        elif sharing.only_sums_rows:
+        elif sharing.only_sums_rows and not sharing.needs_no_list:
             lines = walk.row_sums()
         else:
             # All values come before all stores.
@@ -111,8 +110,10 @@ class TaskWriter:
             body.opening[Level.ELEMENT] += statements
             if sharing.serial:
                 lines = walk.serial()
+            elif sharing.needs_no_list:
+                lines = walk.own_rows()
             elif loop.starts is not None:
-                lines = walk.synapses() if events else walk.own_rows()
+                lines = walk.synapses()
             elif sharing.one_warp or not sharing.is_grid:
                 lines = walk.row_by_row(sharing.one_warp)
             else:
@@ -132,9 +133,11 @@ class TaskWriter:
         """The statements that post, and the name of each array's mailbox."""
         posted = [store for store in loop.stores if sharing.access[store] is Access.POSTED]
         statements, mailboxes = {}, {}
+        cell = f"(row * {loop.columns} + element)" if sharing.is_grid else "element"
+        cells = loop.columns * (loop.rows if sharing.is_grid else 1)
         for array in dict.fromkeys(store.array for store in posted):
             own = [store for store in posted if store.array is array]
-            terms, letter = len(own) * loop.columns, 2 * self._names.bytes_of(array, 1)
+            terms, letter = len(own) * cells, 2 * self._names.bytes_of(array, 1)
             kind = f"Mailbox<{storage_type(array)}, {len(array)}, {terms}>"
             name = mailboxes[array] = self._declared(kind, letter * (terms + 1) + 4 * len(array))
             for number, store in enumerate(own, 1):
@@ -142,7 +145,7 @@ class TaskWriter:
                     f"{body.value(store.index, DType.INT)}, {body.value(store.value, array.dtype)}"
                 )
                 statements[store] = (
-                    f"at.lists().{name}.post({term}, {len(own)} * element + {number});"
+                    f"at.lists().{name}.post({term}, {len(own)} * {cell} + {number});"
                 )
         return statements, mailboxes
 

@@ -107,12 +107,13 @@ class Walk:
     def own_rows(self) -> list[str]:
         """Each warp finds some of the events by itself, and takes their synapses."""
         loop, body = self._loop, self._body
-        assert loop.starts is not None
-        self.warps, starts = warps_for(loop.rows, self._most), body.pointer(loop.starts)
-        ends = f"element = load({starts}, row) + lane(), end = load({starts}, row + 1)"
-        elements = braced(
-            f"for (int {ends}; element < end; element += WARP)", body.opening[Level.ELEMENT]
+        self.warps, first, end = warps_for(loop.rows, self._most), "0", str(loop.columns)
+        if loop.starts is not None:
+            first, end = (f"load({body.pointer(loop.starts)}, row + {k})" for k in (0, 1))
+        header = (
+            f"for (int element = {first} + lane(), end = {end}; element < end; element += WARP)"
         )
+        elements = braced(header, body.opening[Level.ELEMENT])
         events = f"OwnEvents<{loop.rows}, {self.warps}> events({flags_of(loop, body)}, warp);"
         row = [*body.opening[Level.ROW], *self._offers, "#pragma unroll 4", *elements]
         return [events, *braced("for (int row; events.next(row);)", [*row, *self._together])]

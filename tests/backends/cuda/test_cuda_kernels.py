@@ -5,6 +5,7 @@ from dataclasses import replace
 import brian2 as b2
 import callbacks
 import images
+import numpy as np
 import pytest
 import torch
 from brian2 import ms
@@ -35,6 +36,16 @@ def wide():
     return net, [feed.w, dense.w, sparse.w, read.w, cells.tau]
 
 
+def fixed_fan_out():
+    """Its rows are alike in length, and reach their targets in no order."""
+    cells = lif(70, "sent : 1", refractory=0.3 * ms)
+    code = "v_post += w; sent_pre += w; v_post += 0.1*w; w *= 0.9"
+    link = b2.Synapses(cells[3:], cells, "w : 1", on_pre=code)
+    link.connect(i=np.arange(67).repeat(37), j=np.random.randint(70, size=67 * 37))
+    link.w = "0.02*randn()"
+    return watched(cells, link), [link.w, cells.drive]
+
+
 def noisy():
     source = b2.PoissonGroup(40, 300 * b2.Hz)
     cells = lif(33, "du/dt = -u/ms + xi/sqrt(ms) : 1", reset="v = 0.1*u + 0.01*poisson(3)")
@@ -49,7 +60,7 @@ def with_callbacks():
 
 
 ALL = {**NETWORKS, **CORNERS, "dendrites": circuit, "convolutions": images.plain}
-ALL |= {each.__name__: each for each in (wide, noisy, with_callbacks)}
+ALL |= {each.__name__: each for each in (wide, fixed_fan_out, noisy, with_callbacks)}
 CALL = {"duration": 6 * ms, "trials": 2, "seed": 3}
 
 
@@ -127,7 +138,7 @@ def in_crews(device, monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize("name", ["stdp", "mixed_delays", "wide", "summed_variables", "dendrites"])
+@pytest.mark.parametrize("name", ["stdp", "mixed_delays", "wide", "fixed_fan_out", "dendrites"])
 def test_blocks_share_a_trial(name, device, monkeypatch):
     sizes = in_crews(device, monkeypatch)
     monkeypatch.setattr(sampling, "MANY_SYNAPSES", 0)
