@@ -1,30 +1,23 @@
-"""Time a training step of each workload on a GPU, beside JAX and torch.compile."""
+"""On a GPU, time a training step beside JAX, and one trial of a large network beside brian2cuda."""
 
 import argparse
-import statistics
 
+import numpy as np
 from harness import contender, race, training_step
 from tasks import TASKS, task
 
 # JAX would otherwise take most of the card's memory from the others.
 SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+UNROLLED = 1, 10, 40
+CORTEX_CELLS, CORTICES = 100_000, ("plain", "delays", "STDP")
 
 
-def peers_of(c):
-    def jax(**options):
-        options |= {"on_cpu": False, "environment": SHARING}
-        return contender(training_step, "peer_jax", c, **options)
-
-    return {
-        "JAX": jax(form="dense"),
-        "JAX, unrolled": jax(form="dense", unroll=10),
-        "torch.compile": contender(
-            training_step, "peer_torch", c, device="cuda", compiled_steps=10
-        ),
-    }
+def jax(c, unroll):
+    options = {"form": "dense", "on_cpu": False, "unroll": unroll, "environment": SHARING}
+    return contender(training_step, "peer_jax", c, **options)
 
 
-def in_brian2cuda(kind, size, dtype):
+def in_brian2cuda(kind, size, bits):
     """With its own fast math, which brainlearn turns off when it compares spikes."""
     import brian2 as b2
     import cortex
@@ -34,7 +27,7 @@ def in_brian2cuda(kind, size, dtype):
     load_brian2cuda()
     flags = ["-w", "-std=c++17", "-use_fast_math"]
     b2.prefs.devices.cuda_standalone.cuda_backend.extra_compile_args_nvcc = flags
-    b2.prefs.core.default_float_dtype = dtype
+    b2.prefs.core.default_float_dtype = getattr(np, f"float{bits}")
     return cortex.brians(kind, 0, size, "cuda_standalone")
 
 
@@ -52,28 +45,48 @@ def profile(key):
         print(f"{key}, ten steps\n{profiled.key_averages().table(order, row_limit=12)}", flush=True)
 
 
-def main(keys):
-    names = ["brainlearn", *peers_of(task(keys[0]))]
-    print(f"| ms for a training step | {' | '.join(names)} | ratio | first loss, ours and JAX's |")
-    print("|---" * (len(names) + 3) + "|")
-    ratios = []
+def training(keys):
+    print("\n| ms for a step | brainlearn | in a graph | JAX, unrolled 1, 10, 40 times", end="")
+    print(" | ratio | in a graph | first losses |\n" + "|---" * 7 + "|")
     for c in map(task, keys):
-        ours = contender(training_step, "workloads", c, device="cuda", backend="cuda")
-        peers = peers_of(c)
-        times = race({"brainlearn": ours} | peers)
-        ratios.append(min(times[name].ms for name in peers) / times["brainlearn"].ms)
-        cells = [*(f"{times[name].ms:.1f}" for name in names), f"{ratios[-1]:.2f}"]
-        cells.append(", ".join(f"{times[name].first[0]:.4f}" for name in ("brainlearn", "JAX")))
+        ours = {
+            name: contender(training_step, "workloads", c, device="cuda", captured=captured)
+            for name, captured in {"default": False, "graph": True}.items()
+        }
+        times = race(ours | {unroll: jax(c, unroll) for unroll in UNROLLED})
+        best = min(times[unroll].ms for unroll in UNROLLED)
+        cells = [f"{times[name].ms:.2f}" for name in ours]
+        cells.append(", ".join(f"{times[unroll].ms:.2f}" for unroll in UNROLLED))
+        cells += [f"{best / times[name].ms:.2f}" for name in ours]
+        cells.append(", ".join(f"{times[name].first[0]:.4f}" for name in ("default", 1)))
         print(f"| {c.key} | {' | '.join(cells)} |", flush=True)
-    print(f"\nThe geometric mean of the ratios is {statistics.geometric_mean(ratios):.2f}.")
+
+
+def large_networks(kinds):
+    import cortex
+
+    print(f"\n| {CORTEX_CELLS:,} cells, ms | brainlearn | brian2cuda, float32 and 64", end="")
+    print(" | ratio | Hz, ours and theirs |\n" + "|---" * 5 + "|")
+    for kind in kinds:
+        theirs = {bits: contender(in_brian2cuda, kind, CORTEX_CELLS, bits) for bits in (32, 64)}
+        ours = contender(cortex.ours, kind, False, CORTEX_CELLS, "cuda")
+        own, single, double = race({"ours": ours} | theirs, rounds=3, repeats=1).values()
+        rate = single.first.spikes / CORTEX_CELLS / float(cortex.DURATION)
+        cells = f"{own.ms:.0f} | {single.ms:.0f}, {double.ms:.0f}"
+        cells += f" | {min(single.ms, double.ms) / own.ms:.1f} | {own.first:.1f}, {rate:.1f}"
+        print(f"| {kind} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=TASKS, default=[*TASKS])
+    choices = [*TASKS, *CORTICES]
+    parser.add_argument("--only", nargs="+", choices=choices, default=choices)
     parser.add_argument("--profile", action="store_true", help="profile our steps instead")
     args = parser.parse_args()
-    for key in args.only * args.profile:
-        profile(key)
-    if not args.profile:
-        main(args.only)
+    workloads = [key for key in args.only if key in TASKS]
+    if args.profile:
+        for key in workloads:
+            profile(key)
+    else:
+        training(workloads)
+        large_networks([kind for kind in args.only if kind in CORTICES])

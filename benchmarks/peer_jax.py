@@ -192,10 +192,10 @@ def training_step(c, data, form="sparse", spyx=False, on_cpu=True, unroll=1):
         x = Events(*np.nonzero(x.reshape(-1, c.n_in)), x.shape)
     x, y, w, fixed = jax.tree.map(jnp.array, (x, data.y, data.trained, data.fixed))
     model, adam = spyx_model if spyx else MODELS[c.key], optax.adam(LEARNING_RATE)
-    state = w, adam.init(w)
+    state, remat = (w, adam.init(w)), on_cpu and c.key in ("W1", "W3")
 
     def scan(cell, carried, xs):
-        cell = jax.checkpoint(cell, prevent_cse=False) if c.key in ("W1", "W3") else cell
+        cell = jax.checkpoint(cell, prevent_cse=False) if remat else cell
         return jax.lax.scan(cell, carried, xs, unroll=unroll)[1]
 
     def update(state, x, y):

@@ -157,12 +157,12 @@ def build(c, data, form="sparse", device="cpu", **options):
     return parts
 
 
-def training_step(c, data, device="cpu", **options):
+def training_step(c, data, device="cpu", captured=False, **options):
     """A function that does forward, loss, backward and Adam. It gives the loss and the activity."""
     parts = build(c, data, device=device, **options)
     y = torch.from_numpy(data.y).to(device)
     y = y.transpose(0, 1).contiguous().to(parts.model.dtype) if c.key == "W3" else y
-    optimiser = torch.optim.Adam(parts.model.parameters(), lr=LEARNING_RATE)
+    optimiser = torch.optim.Adam(parts.model.parameters(), LEARNING_RATE, capturable=captured)
     duration = c.steps * c.dt * ms
 
     def step():
@@ -171,6 +171,18 @@ def training_step(c, data, device="cpu", **options):
         loss = parts.loss(out, y)
         loss.backward()
         optimiser.step()
-        return loss.item(), out[parts.counts].count.mean().item() / c.steps
+        return loss.detach(), out[parts.counts].count.detach().mean()
 
-    return step
+    def read(loss, count):
+        return loss.item(), count.item() / c.steps
+
+    run = in_a_graph(step) if captured else step
+    return lambda: read(*run())
+
+
+def in_a_graph(step):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = step()
+    return lambda: graph.replay() or results
