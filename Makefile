@@ -1,15 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet
-TORCH := torch==2.13.0
+TORCH := torch==2.16.0
 ON_ALL_CORES := --numprocesses auto --dist worksteal
-
-# A CPU build if there is one, since PyPI's for Linux brings 5 GB of CUDA. Older Macs have no build
-# of the version that the figures were measured with, and take the newest that they can.
-install_torch = $(1) '$(TORCH)+cpu' 2>/dev/null \
-	|| $(1) '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu --retries 1 2>/dev/null \
-	|| $(1) '$(TORCH)' || $(1) torch
 
 # The tests that run the reference systems, fits, scripts, examples, docs and builds from end to end.
 WHOLE_RUNS := tests/recipes tests/stored tests/backends/test_build.py tests/vs_brian/test_protocols.py \
@@ -19,9 +13,11 @@ WHOLE_RUNS := tests/recipes tests/stored tests/backends/test_build.py tests/vs_b
 
 install: $(VENV)/installed
 
+# PyTorch's CPU build if it can be had, since PyPI's for Linux brings 5 GB of CUDA.
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(call install_torch,$(PIP))
+	$(PIP) '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu --retries 0 --timeout 10 2>/dev/null \
+		|| $(PIP) '$(TORCH)'
 	$(PIP) --editable '.[dev]'
 	touch $@
 

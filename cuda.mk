@@ -1,27 +1,34 @@
-# brian2cuda pins its own Brian2, so its tests have their own environment.
+# brian2cuda pins its own Brian2, so its tests have their own environment, on top of the main one.
 CUDA_VENV ?= .venv-cuda
 GPU_VENV ?= .venv-gpu
 GPU_PYTHON ?= $(GPU_VENV)/bin/python
 
 # A whole CUDA toolkit from NVIDIA's wheels, which need neither a GPU nor a driver.
-CUDA_TOOLS := 'cuda-toolkit[cccl,crt,cudart,curand,nvcc,nvvm,profiler]==13.0.2'
-NVRTC := 'cuda-toolkit[nvrtc]==13.0.2' 'cuda-bindings==13.*'
-TOOLKIT = $(abspath $(wildcard $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13))
+CUDA_TOOLS := 'cuda-toolkit[cccl,crt,cudart,curand,nvcc,nvvm,profiler]==13.5.1'
+TOOLKIT := $(abspath $(CUDA_VENV))/toolkit/nvidia/cu13
+# For torch's CPU build. Its CUDA build brings these, in the release that it needs.
+NVRTC := 'cuda-toolkit[nvrtc]==13.*' 'cuda-bindings==13.*'
 KERNEL_TESTS := tests/backends/cuda/test_cuda_kernels.py
 STANDALONE_TESTS := tests/backends/cuda/test_standalone.py
 
 .PHONY: test-cuda test-gpu measure-gpu
 
-$(CUDA_VENV)/installed: setup.cfg cuda.mk
-	$(PYTHON) -m venv $(CUDA_VENV)
-	$(call install_torch,$(CUDA_VENV)/bin/pip install --quiet)
-	$(CUDA_VENV)/bin/pip install --quiet --editable '.[dev,cuda]' $(CUDA_TOOLS)
-	cd $(CUDA_VENV)/lib/*/site-packages/nvidia/cu13 && ln -sfn lib lib64 && ln -sf libcurand.so.10 lib/libcurand.so
+site_packages = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+
+# A plain path would skip the main one's own .pth files, through which Brian2 gets distutils.
+# The toolkit is off the path, where it cannot clash with the libraries that torch pins.
+$(CUDA_VENV)/installed: $(VENV)/installed cuda.mk
+	$(BIN)/python -m venv --without-pip $(CUDA_VENV)
+	echo "import site; site.addsitedir('$(call site_packages,$(VENV))')" \
+		> "$(call site_packages,$(CUDA_VENV))/main.pth"
+	$(CUDA_VENV)/bin/python -m pip install --quiet --editable '.[cuda]'
+	$(PIP) --no-warn-conflicts --upgrade --target $(CUDA_VENV)/toolkit $(CUDA_TOOLS)
+	cd '$(TOOLKIT)' && ln -sfn lib lib64 && ln -sf libcurand.so.10 lib/libcurand.so
 	touch $@
 
-test-cuda: install $(CUDA_VENV)/installed
+test-cuda: $(CUDA_VENV)/installed
 	$(PIP) $(NVRTC)
-	CUDA_PATH='$(TOOLKIT)' $(CUDA_VENV)/bin/pytest $(ON_ALL_CORES) $(STANDALONE_TESTS) \
+	CUDA_PATH='$(TOOLKIT)' $(CUDA_VENV)/bin/python -m pytest $(ON_ALL_CORES) $(STANDALONE_TESTS) \
 		tests/backends/cuda/test_cuda_builds.py tests/backends/cuda/test_host_threads.py
 	OMP_NUM_THREADS=1 LD_PRELOAD="$$(g++ -print-file-name=libtsan.so)" \
 		TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' \

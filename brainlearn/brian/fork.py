@@ -12,11 +12,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import IO, NoReturn, TypeVar
+from typing import IO, NoReturn
 
 import torch
-
-T = TypeVar("T")
 
 
 def run_forked(tasks: Sequence[Callable[[], None]], detach: bool = True) -> None:
@@ -54,7 +52,7 @@ def run_forked(tasks: Sequence[Callable[[], None]], detach: bool = True) -> None
                 os.waitpid(child, 0)
 
 
-def results_of(tasks: Sequence[Callable[[], T]], detach: bool = True) -> list[T]:
+def results_of[T](tasks: Sequence[Callable[[], T]], detach: bool = True) -> list[T]:
     """`run_forked`, with what each task returns."""
 
     def save(task: Callable[[], T], file: IO[bytes]) -> None:

@@ -2,13 +2,10 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-T = TypeVar("T", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Footprint(Generic[T]):
+class Footprint[T: Hashable]:
     """What some work touches. ``adds`` are only added to, in an order that does not matter."""
 
     reads: frozenset[T] = frozenset()

@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, wraps
 from importlib import import_module
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from brian2 import Quantity, Unit
@@ -15,8 +15,6 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd.forward_ad import unpack_dual
 
 from brainlearn.host import on_host
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -46,7 +44,7 @@ def outside_transforms() -> AbstractContextManager[Any]:
     return temporarily_clear_interpreter_stack() if transforms_are_active() else nullcontext()
 
 
-def untraced(function: Function) -> Function:
+def untraced[Function: Callable[..., Any]](function: Function) -> Function:
     """As ``torch.compiler.disable``, which would import the compiler whether it is used or not."""
 
     @torch._disable_dynamo
@@ -72,9 +70,8 @@ def _hide_package() -> None:
 @cache
 def hide_quantities() -> None:
     """The compiler crashes on making one, as in ``duration=20*ms``, before a mirror is called."""
-    with suppress(AttributeError):  # before torch 2.7
-        frames = torch._C._dynamo.eval_frame
-        skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        for method in *vars(Quantity).values(), *vars(Unit).values(), Quantity.__new__:
-            if isinstance(method, FunctionType):
-                frames.set_code_exec_strategy(method.__code__, skip)
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for method in *vars(Quantity).values(), *vars(Unit).values(), Quantity.__new__:
+        if isinstance(method, FunctionType):
+            frames.set_code_exec_strategy(method.__code__, skip)

@@ -3,12 +3,10 @@
 import atexit
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
-
-T = TypeVar("T")
 
 
 def join(device: torch.device) -> tuple[int, int]:
@@ -27,7 +25,7 @@ def _several() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's value, in order of rank."""
     if not _several():
         return [value]
@@ -36,6 +34,6 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def on_first(work: Callable[[], T]) -> T:
+def on_first[T](work: Callable[[], T]) -> T:
     """Let the first process do something, and give all of them its result."""
     return gather(None if _several() and distributed.get_rank() else work())[0]  # type: ignore[return-value]

@@ -2,7 +2,6 @@
 
 import brian2 as b2
 import numpy as np
-import pytest
 from brian2 import ms
 from networks import connect, generator, lif, watched
 
@@ -111,8 +110,6 @@ def several_pathways():
 
 @corner
 def subgroups_and_links():
-    if b2.__version__.startswith("2.8."):
-        pytest.skip("links through an index variable came with Brian2 2.9")
     leader = lif(1)
     model = """
     led : 1 (linked)

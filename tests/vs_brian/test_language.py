@@ -56,7 +56,6 @@ def test_magic_network_goes_on_from_its_last_run():
     assert_close(out[cells].v[0], cells.v[:])
 
 
-@pytest.mark.skipif(not hasattr(b2.NeuronGroup, "run_at"), reason="run_at came with Brian2 2.10")
 @pytest.mark.parametrize("head_start", [0 * ms, 2 * ms])
 def test_run_at(head_start, backend):
     cells = lif(6)

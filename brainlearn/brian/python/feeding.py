@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -105,9 +106,9 @@ def _serve(connection: Connection, scope: Scope, plan: Plan) -> NoReturn:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         while True:
             token, end, seeds = connection.recv()
-            tasks, cores = [partial(run_ahead, scope, plan, end, k) for k in seeds], usable_cores()
+            tasks = [partial(run_ahead, scope, plan, end, k) for k in seeds]
             try:
-                rounds = (tried_out(tasks[k : k + cores]) for k in range(0, len(tasks), cores))
+                rounds = map(tried_out, batched(tasks, usable_cores()))
                 answer: Any = [trial for found in rounds for trial in found]
             except Exception as error:
                 answer = error

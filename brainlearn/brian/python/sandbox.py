@@ -8,14 +8,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 
 from brainlearn.brian.fork import results_of
 from brainlearn.tracing import Untraceable
-
-T = TypeVar("T")
 
 _OUTSIDE = (
     *("socket.connect", "socket.bind", "socket.send", "subprocess.", "builtins.input", "shutil."),
@@ -24,12 +22,12 @@ _OUTSIDE = (
 _watched: list[bool] = []
 
 
-def tried_out(tasks: Sequence[Callable[[], T]]) -> list[T]:
+def tried_out[T](tasks: Sequence[Callable[[], T]]) -> list[T]:
     """What each task returns. They run at once, each in a process of its own."""
     return results_of([partial(_work, task) for task in tasks], detach=False)
 
 
-def _work(task: Callable[[], T]) -> T:
+def _work[T](task: Callable[[], T]) -> T:
     _let_go_of_files()
     warnings.simplefilter("ignore")
     sys.dont_write_bytecode = True

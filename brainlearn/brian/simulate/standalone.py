@@ -114,5 +114,4 @@ def _one_translation_unit(folder: Path, sources: Sequence[str]) -> str:
         parts += [f"#undef {macro}" for macro in macros]
         for function in re.findall(r"^void (_\w+)\(\)", text, re.MULTILINE):
             parts.append(f"void {function}() {{ unit_{position}::{function}(); }}")
-    # Brian2 asks the system for the time at every step, for a report that nobody reads here.
-    return "\n".join([*headers, "#define clock() clock_t(0)", *parts, ""])
+    return "\n".join([*headers, *parts, ""])

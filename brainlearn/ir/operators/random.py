@@ -4,13 +4,9 @@ Each is a list of assignments that read alike in Python and in C. The interprete
 the draws that Brian2 replays all come from these.
 """
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 from torch import Tensor
-
-Words = TypeVar("Words", Tensor, np.ndarray)
 
 # Each line gives the next 32-bit ``word``. The multipliers are Chris Wellons's lowbias32.
 _MIX = (
@@ -33,7 +29,7 @@ _NEXT = {"count": "count + 1", "term": "term * mean / count", "total": "total + 
 _IN_TORCH = {name: getattr(torch, name) for name in ("floor", "sqrt", "exp", "log", "lgamma")}
 
 
-def mix(a: Words, b: Words) -> Words:
+def mix[Words: (Tensor, np.ndarray)](a: Words, b: Words) -> Words:
     """Hash two arrays of int64 words into non-negative 31-bit ones."""
     names = {"a": a, "b": b, "Word": int}
     for line in _MIX_CODE:
