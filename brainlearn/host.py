@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 
@@ -67,4 +68,4 @@ def keep_freed_memory() -> None:
 
     glibc hands back free memory beyond twice the largest block that it has freed, up to 32 MiB.
     """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+    np.empty(31 * 2**20, np.uint8)  # torch's profiler would count a tensor as the model's

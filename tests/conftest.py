@@ -17,6 +17,10 @@ def pytest_configure(config):
     os.environ.setdefault("BRAINLEARN_CACHE", str(config.rootpath / ".pytest_cache" / "kernels"))
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaks
+
+
 @pytest.fixture(autouse=True, scope="module")
 def quick_collections():
     """Each of Brian2's runs collects garbage, and need not look through torch and SymPy for it."""

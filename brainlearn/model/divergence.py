@@ -75,7 +75,7 @@ class FiniteCheck:
             brians = broken
             if call.real is torch.float32:
                 brians = self._broken(call, in_float64(), torch.float64)
-            own = {name: places & ~brians.get(name, False) for name, places in broken.items()}
+            own = broken | {name: broken[name] & ~brians[name] for name in broken.keys() & brians}
             own = {name: places for name, places in own.items() if places.any()}
             if own:
                 cause = "In float64, as in Brian2, it stays finite: use dtype=torch.float64."

@@ -158,6 +158,7 @@ def test_fixed_values_may_differ_in_their_last_bit_and_no_more(tmp_path, dtype, 
             bl.load_checkpoint(path, build(other))
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_the_next_save_removes_what_a_killed_one_left(saved):
     if not (child := os.fork()):
         os.fsync = lambda handle: os._exit(9)
