@@ -49,8 +49,8 @@ def overlaid_rasters(
     shown = sorted(spikes, key=lambda source: not mark or source[0] != mark[0])
     shown = [source for source in spikes if source in shown[:_MOST_PANELS]]
     sizes, sides = [size_of[source] for source in shown] or [1], {x: 0 for r, _ in runs for x in r}
-    heights = np.clip(np.sqrt(sizes) / 4, 1, 3.5)
-    figure = _new_figure(path is not None, figsize=(9, 1.1 + heights.sum()), layout="constrained")
+    heights = np.clip(np.sqrt(sizes) / 4, 1, 3.5).tolist()
+    figure = _new_figure(path is not None, figsize=(9, 1.1 + sum(heights)), layout="constrained")
     panels = figure.subplots(len(sizes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     styles = dict(zip(sides, _STYLES if len(sides) > 1 else _STYLES[1:], strict=False))
     for panel, (group, event), size, height in zip(panels, shown, sizes, heights, strict=False):

@@ -84,7 +84,7 @@ class _Bypass:
         )
         kicks = (kick for kick, _ in self._kicks.values())
         added = [*self._copies.values(), *self._synaptic.values(), *kicks]
-        values = {array.name: np.zeros(len(array)) for array in added}
+        values: dict[Name, np.ndarray] = {array.name: np.zeros(len(array)) for array in added}
         values[_STARTED.name] = np.zeros(1, dtype=bool)
         return replace(program, operations=operations, values=program.values | values)
 

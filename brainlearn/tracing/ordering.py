@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from brainlearn.tracing.graph import Untraceable
-from brainlearn.tracing.values import Masked, concrete, holds_symbols, traced
+from brainlearn.tracing.values import NP, Masked, concrete, holds_symbols, traced
 
 _MOST_PAIRS = 2**22
 
@@ -108,14 +108,14 @@ def histogram(values: Any, bins: Any = 10, range: Any = None, weights: Any = Non
 
 
 ORDERING: dict[Any, Callable[..., Any]] = {
-    np.sort: sort,
-    np.argsort: argsort,
-    **dict.fromkeys([np.partition, np.argpartition], _unordered),
-    np.median: lambda values, axis=None: quantile(1, values, 0.5, axis),
-    np.quantile: partial(quantile, 1),
-    np.percentile: partial(quantile, 100),
-    **dict.fromkeys([np.isin, vars(np).get("in1d", np.isin)], isin),
-    np.searchsorted: searchsorted,
-    np.digitize: digitize,
-    np.histogram: histogram,
+    NP.sort: sort,
+    NP.argsort: argsort,
+    **dict.fromkeys([NP.partition, NP.argpartition], _unordered),
+    NP.median: lambda values, axis=None: quantile(1, values, 0.5, axis),
+    NP.quantile: partial(quantile, 1),
+    NP.percentile: partial(quantile, 100),
+    NP.isin: isin,
+    NP.searchsorted: searchsorted,
+    NP.digitize: digitize,
+    NP.histogram: histogram,
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from brainlearn.tracing.graph import Untraceable
 from brainlearn.tracing.linear import Complex, linear, product
-from brainlearn.tracing.values import TRACE, Masked, Traced, concrete, of_ids, traced
+from brainlearn.tracing.values import NP, TRACE, Masked, Traced, concrete, of_ids, traced
 
 # By the name of the ufunc that is repeated.
 IDENTITIES = {"add": 0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}
@@ -71,7 +71,11 @@ def norm(values: Any, ord: Any = None, axis: Any = None, keepdims: bool = False)
 
 
 def _count_nonzero(values: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.sum(np.not_equal(values, 0), axis, keepdims=keepdims)
+    return reduced("add", np.not_equal(values, 0), axis, keepdims=keepdims)
+
+
+def _range(values: Any, axis: Any = None) -> Any:
+    return np.max(values, axis) - np.min(values, axis)
 
 
 def _place_of(op: str, values: Any, axis: int | None = None) -> Any:
@@ -155,32 +159,32 @@ def _nanvar(values: Any, axis: Any = None) -> Any:
 
 
 REDUCTIONS: dict[Any, Callable[..., Any]] = {
-    np.sum: partial(reduced, "add"),
-    np.prod: partial(reduced, "multiply"),
-    **dict.fromkeys([np.max, np.amax], partial(reduced, "maximum")),
-    **dict.fromkeys([np.min, np.amin], partial(reduced, "minimum")),
-    np.ptp: lambda values, axis=None: np.max(values, axis) - np.min(values, axis),
-    np.mean: mean,
-    np.nansum: lambda values, axis=None: np.sum(np.nan_to_num(values), axis),
-    np.nanmean: lambda values, axis=None: np.nansum(values, axis) / np.sum(values == values, axis),
-    np.nanmax: partial(_without_nan, "maximum"),
-    np.nanmin: partial(_without_nan, "minimum"),
-    np.nanvar: _nanvar,
-    np.nanstd: lambda values, axis=None: np.sqrt(_nanvar(values, axis)),
-    np.cov: covariance,
-    np.corrcoef: correlation,
-    np.average: average,
-    np.var: variance,
-    np.std: lambda *args, **options: np.sqrt(variance(*args, **options)),
-    np.linalg.norm: norm,
-    np.count_nonzero: _count_nonzero,
-    np.any: lambda *args, **options: _count_nonzero(*args, **options) > 0,
-    np.all: lambda values, *args, **options: ~np.any(np.equal(values, 0), *args, **options),
-    np.argmax: partial(_place_of, "maximum"),
-    np.argmin: partial(_place_of, "minimum"),
-    np.bincount: bincount,
-    np.add.at: add_at,
-    **dict.fromkeys([np.dot, np.matmul], matmul),
-    np.inner: lambda first, second: matmul(first, np.transpose(second)),
-    np.outer: lambda first, second: np.ravel(traced(first))[:, None] * np.ravel(traced(second)),
+    NP.sum: partial(reduced, "add"),
+    NP.prod: partial(reduced, "multiply"),
+    **dict.fromkeys([NP.max, NP.amax], partial(reduced, "maximum")),
+    **dict.fromkeys([NP.min, NP.amin], partial(reduced, "minimum")),
+    NP.ptp: _range,
+    NP.mean: mean,
+    NP.nansum: lambda values, axis=None: np.sum(np.nan_to_num(values), axis),
+    NP.nanmean: lambda values, axis=None: np.nansum(values, axis) / np.sum(values == values, axis),
+    NP.nanmax: partial(_without_nan, "maximum"),
+    NP.nanmin: partial(_without_nan, "minimum"),
+    NP.nanvar: _nanvar,
+    NP.nanstd: lambda values, axis=None: np.sqrt(_nanvar(values, axis)),
+    NP.cov: covariance,
+    NP.corrcoef: correlation,
+    NP.average: average,
+    NP.var: variance,
+    NP.std: lambda *args, **options: np.sqrt(variance(*args, **options)),
+    NP.linalg.norm: norm,
+    NP.count_nonzero: _count_nonzero,
+    NP.any: lambda *args, **options: _count_nonzero(*args, **options) > 0,
+    NP.all: lambda values, *args, **options: ~np.any(np.equal(values, 0), *args, **options),
+    NP.argmax: partial(_place_of, "maximum"),
+    NP.argmin: partial(_place_of, "minimum"),
+    NP.bincount: bincount,
+    NP.add.at: add_at,
+    **dict.fromkeys([NP.dot, NP.matmul], matmul),
+    NP.inner: lambda first, second: matmul(first, np.transpose(second)),
+    NP.outer: lambda first, second: np.ravel(traced(first))[:, None] * np.ravel(traced(second)),
 }

@@ -14,6 +14,7 @@ from brainlearn.tracing.ordering import ORDERING, searchsorted
 from brainlearn.tracing.reductions import IDENTITIES, REDUCTIONS, einsum, reduced
 from brainlearn.tracing.special import SPECIAL
 from brainlearn.tracing.values import (
+    NP,
     Mask,
     Masked,
     Symbolic,
@@ -30,7 +31,7 @@ from brainlearn.tracing.values import (
 
 
 def _named(module: Any, names: str) -> set[Any]:
-    return {getattr(module, name) for name in names.split() if hasattr(module, name)}
+    return {getattr(module, name) for name in names.split()}
 
 
 # These only move the values of their first argument about, or put zeros among them.
@@ -42,7 +43,7 @@ _MOVING = _named(
 ) | _named(np.fft, "fftshift ifftshift")
 _JOINING = _named(np, "concatenate stack hstack vstack column_stack")
 _LINEAR = (
-    _named(np, "cumsum diff ediff1d gradient linspace trapz trapezoid trace")
+    _named(np, "cumsum diff ediff1d gradient linspace trapezoid trace")
     | _named(np.fft, "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn")
     | {np.add.reduceat, np.add.accumulate}
 )
@@ -278,43 +279,43 @@ _RULES: dict[Any, Callable[..., Any]] = {
     **REDUCTIONS,
     **ORDERING,
     **SPECIAL,
-    np.divmod: lambda a, b: (a // b, a % b),
-    np.logical_and.reduce: lambda values, axis=0: np.all(traced(values), axis),
-    np.logical_or.reduce: lambda values, axis=0: np.any(traced(values), axis),
-    np.cumprod: partial(_accumulated, np.multiply, axis=None),
+    NP.divmod: lambda a, b: (a // b, a % b),
+    NP.logical_and.reduce: lambda values, axis=0: np.all(traced(values), axis),
+    NP.logical_or.reduce: lambda values, axis=0: np.any(traced(values), axis),
+    NP.cumprod: partial(_accumulated, np.multiply, axis=None),
     **{
         each.accumulate: partial(_accumulated, each)
         for each in (np.multiply, np.maximum, np.minimum)
     },
-    np.allclose: lambda *args, **options: np.all(np.isclose(*args, **options)),
-    np.array_equal: lambda a, b: np.shape(a) == np.shape(b) and np.all(np.equal(a, b)),
-    np.unravel_index: _unravel_index,
-    np.apply_along_axis: _apply_along_axis,
-    np.fill_diagonal: _fill_diagonal,
-    np.putmask: lambda target, mask, new: np.copyto(target, np.where(mask, new, target)),
-    np.take_along_axis: _take_along_axis,
-    np.where: _where,
-    np.nonzero: _nonzero,
-    np.flatnonzero: lambda values: _nonzero(np.ravel(values))[0],
-    np.clip: _clip,
-    **dict.fromkeys([np.round, np.around], _round),
+    NP.allclose: lambda *args, **options: np.all(np.isclose(*args, **options)),
+    NP.array_equal: lambda a, b: np.shape(a) == np.shape(b) and np.all(np.equal(a, b)),
+    NP.unravel_index: _unravel_index,
+    NP.apply_along_axis: _apply_along_axis,
+    NP.fill_diagonal: _fill_diagonal,
+    NP.putmask: lambda target, mask, new: np.copyto(target, np.where(mask, new, target)),
+    NP.take_along_axis: _take_along_axis,
+    NP.where: _where,
+    NP.nonzero: _nonzero,
+    NP.flatnonzero: lambda values: _nonzero(np.ravel(values))[0],
+    NP.clip: _clip,
+    **dict.fromkeys([NP.round, NP.around], _round),
     **{each: partial(_part, each) for each in (np.real, np.imag)},
-    np.angle: lambda values: np.arctan2(np.imag(values), np.real(values)),
+    NP.angle: lambda values: np.arctan2(np.imag(values), np.real(values)),
     **{
         each: partial(_filled_like, each)
         for each in (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
     },
     **{each: partial(_attribute, each.__name__) for each in (np.shape, np.size, np.ndim)},
-    np.iscomplexobj: lambda values: isinstance(values, Complex),
-    np.isclose: lambda a, b, rtol=1e-5, atol=1e-8: np.abs(a - b) <= atol + rtol * np.abs(b),
-    np.nan_to_num: lambda values, nan=0.0: np.where(np.isnan(values), nan, values),
-    np.pad: _pad,
-    np.append: _append,
-    np.insert: lambda values, at, *rest: linear(np.insert, (values, concrete(at), *rest), {}),
-    np.copyto: lambda target, values: target.__setitem__(..., values),
-    np.linalg.solve: lambda matrix, values: np.linalg.inv(concrete(matrix)) @ traced(values),
-    np.interp: _interp,
-    np.select: _select,
-    np.piecewise: _piecewise,
-    np.polyval: _polyval,
+    NP.iscomplexobj: lambda values: isinstance(values, Complex),
+    NP.isclose: lambda a, b, rtol=1e-5, atol=1e-8: np.abs(a - b) <= atol + rtol * np.abs(b),
+    NP.nan_to_num: lambda values, nan=0.0: np.where(np.isnan(values), nan, values),
+    NP.pad: _pad,
+    NP.append: _append,
+    NP.insert: lambda values, at, *rest: linear(np.insert, (values, concrete(at), *rest), {}),
+    NP.copyto: lambda target, values: target.__setitem__(..., values),
+    NP.linalg.solve: lambda matrix, values: np.linalg.inv(concrete(matrix)) @ traced(values),
+    NP.interp: _interp,
+    NP.select: _select,
+    NP.piecewise: _piecewise,
+    NP.polyval: _polyval,
 }

@@ -21,6 +21,8 @@ from brainlearn.tracing.graph import STALE_ID, ZERO_ID, Graph, Untraceable
 from brainlearn.tracing.paths import Paths
 
 _MOST_PAIRS, _FEW_PLACES = 2**14, 32
+# NumPy, for the keys of tables: mypy would take minutes to join the overloads of its functions.
+NP: Any = np
 
 
 @dataclass

@@ -28,7 +28,7 @@ def in_brian(values, current):
     cell = adapting({**values, "current": b2.TimedArray(current, dt=SAMPLE)})
     cell.run_regularly("I = current(t)")
     b2.Network(cell, monitor := b2.SpikeMonitor(cell)).run(len(current) * SAMPLE, namespace={})
-    return monitor.t[:]
+    return monitor.t[:].copy()  # Brian2 frees the memory of a view along with its monitor
 
 
 @pytest.fixture(scope="module")

@@ -130,7 +130,7 @@ class Translator:
     def at_start(self) -> Constants:
         """Every array as a call would find it."""
         catalogue = self._catalogue
-        values = {}
+        values: dict[Name, np.ndarray] = {}
         for clock in catalogue.clocks.values():
             step = np.array([clock.first_step_from(self._now)])
             values[clock.read("step").array.name] = step
