@@ -75,9 +75,11 @@ def _felt(spikes: SpikeTimes, target: SpikeTimes, tau: float, steps: np.ndarray)
     # Each spike is put on the next step and decays forward, and on the last and decays backward.
     for nearest, way in (later, 1), (later - 1, -1):
         kept = (nearest >= 0) & (nearest < len(steps))
-        sizes = sign[kept] * np.exp(-np.abs(steps[nearest[kept]] - time[kept]) / tau)
+        step = nearest[kept]
+        away = np.abs(steps[step] - time[kept])
+        sizes = sign[kept] * np.exp(-away / tau)
         kicks = np.zeros_like(total)
-        np.add.at(kicks, (train[kept], nearest[kept]), sizes)
+        np.add.at(kicks, (train[kept], step), sizes)
         total += lfilter([1], [1, -decay], kicks[:, ::way])[:, ::way]
     return total.reshape(*shape, -1).transpose(0, 2, 1)
 
