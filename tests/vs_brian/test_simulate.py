@@ -188,6 +188,13 @@ def test_missing_tools_are_named(monkeypatch, tmp_path):
         check_simulator("cuda_standalone")
 
 
+def test_synapses_build_as_one_unit_without_the_slower_second_attempt(monkeypatch):
+    monkeypatch.setitem(b2.prefs, "devices.cpp_standalone.extra_make_args_unix", ["no-such-target"])
+    parts = layer(delay=1.5 * ms)
+    out = bl.simulate(parts.net, {parts.source: input_spikes(2)}, "cpp_standalone")
+    assert out[parts.spikes].count.any()
+
+
 def test_failing_compiler_is_reported(monkeypatch):
     monkeypatch.setitem(b2.prefs, "codegen.cpp.headers", ['"no-such-header.h"'])
     with pytest.raises(RuntimeError, match="(?s)could not compile.*no-such-header"):

@@ -100,7 +100,8 @@ def _one_translation_unit(folder: Path, sources: Sequence[str]) -> str:
     parts, kernels = [], dict[str, int]()
     for position, name in enumerate(sorted(sources, key=lambda name: "after_run" in name)):
         text = (folder / name).read_text()
-        headers |= dict.fromkeys(re.findall(r"^\s*(#include.*)$", text, re.MULTILINE))
+        if not name.startswith("brianlib/"):  # which names its headers from its own folder
+            headers |= dict.fromkeys(re.findall(r"^\s*(#include.*)$", text, re.MULTILINE))
         if not name.startswith("code_objects/"):
             parts.append(f'#include "{name}"')
             continue
