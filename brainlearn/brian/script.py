@@ -83,7 +83,8 @@ def runs_of_script(path: str | Path, arguments: Sequence[str] = ()) -> Generator
             count += 1
             yield run
     if not count:
-        raise ScriptError(f"{path} ended without calling run")
+        # A pool's workers start afresh, and know nothing of what is patched here.
+        raise ScriptError(f"{path} ended without calling run, or only in a worker process")
 
 
 def _runs(action: Callable[[], Any]) -> Generator[Run, None, None]:

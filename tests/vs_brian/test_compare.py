@@ -168,6 +168,10 @@ def work(time):
     Network(NeuronGroup(1, "v : 1")).run(time)
 multiprocessing.get_context("fork").Pool(1).map(work, [ms])
 """
+IN_A_FRESH_POOL = IN_A_POOL.replace(
+    'multiprocessing.get_context("fork")',
+    'if __name__ == "__main__": multiprocessing.get_context("forkserver")',
+)
 UNKNOWN_NAME = "from brian2 import *\ncells = NeuronGroup(1, 'dv/dt = 1/tau : 1')\nrun(ms)"
 
 
@@ -227,10 +231,11 @@ def test_commands_take_a_folder_and_a_mismatch_fails(slip, tmp_path, monkeypatch
         ("from brian2 import *\nrun(10)", [], "unit second"),
         (UNKNOWN_NAME, [], 'error: KeyError: \'The identifier "tau"'),
         (IN_A_POOL, [], "runs in a worker process"),
+        (IN_A_FRESH_POOL, [], "only in a worker process"),
         (SCRIPT, ["--simulator", "fortran"], "one of"),
         (SCRIPT, ["--json", "my script.py"], "overwrite"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_faulty_script_gets_one_message(text, options, complaint, script, capsys):
     script.write_text(text, encoding="utf-8")
