@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from brainlearn.errors import DivergenceError
+from brainlearn.host import on_host
 from brainlearn.training import processes
 from brainlearn.training.batches import Collate, Data, Examples
 from brainlearn.training.checkpoints import load_checkpoint, save_checkpoint
@@ -254,7 +255,8 @@ class Trainer:
         if self._clip is not None and norm > self._clip:
             for gradient in gradients:
                 gradient.mul_(self._clip / norm)
-        self.optimiser.step()
+        with on_host():  # or torch 2.11 counts its steps on the default device
+            self.optimiser.step()
 
     def _set_learning_rates(self, rates: list[float], factor: float) -> None:
         for group, rate in zip(self.optimiser.param_groups, rates, strict=True):

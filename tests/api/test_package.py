@@ -33,6 +33,7 @@ def test_wheel_is_complete_and_runs_in_another_folder(tmp_path):
     for name in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index"]
+    pip.append("--ignore-requires-python")  # a checkout also runs on the GPU images' Python
     subprocess.run([*pip, "--quiet", source], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert expected - set(wheel.namelist()) == set()
