@@ -4,8 +4,7 @@ GPU_VENV ?= .venv-gpu
 GPU_PYTHON ?= $(GPU_VENV)/bin/python
 
 # A whole CUDA toolkit from NVIDIA's wheels, which need neither a GPU nor a driver.
-# brian2cuda's code does not compile with the Thrust of 13.2 or later.
-CUDA_TOOLS := 'cuda-toolkit[cccl,crt,cudart,curand,nvcc,nvvm,profiler]==13.0.2'
+CUDA_TOOLS := 'cuda-toolkit[cccl,crt,cudart,curand,nvcc,nvvm,profiler]==13.5.1'
 TOOLKIT := $(abspath $(CUDA_VENV))/toolkit/nvidia/cu13
 # For torch's CPU build. Its CUDA build brings these, in the release that it needs.
 NVRTC := 'cuda-toolkit[nvrtc]==13.*' 'cuda-bindings==13.*'

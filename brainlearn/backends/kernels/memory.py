@@ -5,7 +5,6 @@ import mmap
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -21,7 +20,6 @@ _WORTH_CHECKING, _WORTH_MAPPING = 256 * 2**20, 16 * 2**20
 _WORTH_REUSING = range(2**20, 512 * 2**20)
 _ALIGNMENT = 64
 
-Key = TypeVar("Key")
 Form = tuple[Sequence[int], torch.dtype]
 
 
@@ -80,7 +78,7 @@ def zero_bytes(size: int, device: torch.device) -> Tensor:
     return torch.frombuffer(pages, dtype=torch.uint8)
 
 
-def zeros_together(
+def zeros_together[Key](
     forms: Mapping[Key, Form],
     device: torch.device,
     allocate: Callable[[int, torch.device], Tensor] = zero_bytes,

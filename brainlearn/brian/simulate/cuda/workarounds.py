@@ -66,6 +66,9 @@ def patch_objects(net: Network) -> None:
 def patch_sources(net: Network, folder: Path) -> None:
     loop = (folder / "network.cu").read_text()
     (folder / "network.cu").write_text(re.sub(_RING_STEP, "", loop))
+    for source in folder.glob("code_objects/before_run_*_push_spikes.cu"):
+        # The Thrust of CUDA 13.2 and later does not declare this name along with its algorithms.
+        source.write_text(_patched(r"thrust::pair<itr, itr>", "auto", source.read_text()))
     for obj in net.sorted_objects:
         if obj.active and isinstance(obj, SynapticPathway | Thresholder | SpikeGeneratorGroup):
             source = folder / "code_objects" / f"{obj.codeobj.name}.cu"
