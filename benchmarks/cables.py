@@ -3,6 +3,7 @@
 The sodium and potassium densities of every compartment are trained on the soma's voltage.
 """
 
+import os
 import runpy
 import tempfile
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from harness import alone, contender, race
+from harness import alone, contender, megabytes, race
 
 DT, REST = 0.025, {"m": 0.0529, "h": 0.5961, "n": 0.3177}  # ms, and the gates at -65 mV
 
@@ -70,7 +71,7 @@ def ours(c, trains=True):
     net, cell, stimulus, soma = in_brian(c, c.currents[0])
     currents, wanted = (torch.tensor(each).float() for each in (c.currents * 1e-9, c.wanted))
     torch.optim.Adam([currents])  # whose first use imports much of torch
-    mirror = bl.mirror
+    mirror = bl.mirror  # which imports the rest of brainlearn
 
     @cache
     def built():
@@ -109,15 +110,14 @@ def jaxleys(c):
 
 
 def first_use(make, c):
-    """The seconds of a first step with a cold cache, and the process's peak memory in MB."""
-    import os
-
+    """The seconds of a first step with a cold cache, the MB that it adds, and the peak."""
     with tempfile.TemporaryDirectory() as os.environ["BRAINLEARN_CACHE"]:
-        step, start = make(c), time.perf_counter()
+        step = make(c)
+        before, start = megabytes("VmRSS"), time.perf_counter()
         step()
         seconds = time.perf_counter() - start
-    status = Path("/proc/self/status").read_text()
-    return f"{seconds:.1f} s, {int(status.split('VmHWM:')[1].split()[0]) // 1024} MB"
+    peak = megabytes("VmHWM")
+    return f"{seconds:.1f} s, {peak - before:.0f} of {peak:.0f} MB"
 
 
 def main():

@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 from tasks import make_data
@@ -80,3 +81,9 @@ def alone(function, *args, **options):
     """Call a function in a fresh process, for figures of memory and of first use."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(function, args, options)
+
+
+def megabytes(field):
+    """Linux's figure for this process: VmRSS now, or its peak VmHWM."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024

@@ -11,16 +11,10 @@ import numpy as np
 import torch
 import workloads
 from brian2 import Hz, ms
-from harness import alone
+from harness import alone, megabytes
 from tasks import TASKS, make_data, task
 
 import brainlearn as bl
-
-
-def megabytes(field):
-    """Linux's figure for this process: VmRSS now, or its peak VmHWM."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def cost_of(step, repeats=3):
@@ -59,13 +53,13 @@ def recurrent_network(size, synapses_each):
     cells = b2.NeuronGroup(size, model, threshold="v > 1", reset="v = 0", method="euler")
     cells.v, cells.drive = rng.random(size), rng.uniform(0.9, 1.3, size)
     loop = b2.Synapses(cells, cells, "w : 1", on_pre="I += w")
-    sources = np.repeat(np.arange(size), synapses_each)
+    senders = np.repeat(np.arange(size), synapses_each)
     dense = synapses_each == size
     loop.connect(
-        i=sources,
-        j=np.tile(np.arange(size), size) if dense else rng.integers(size, size=len(sources)),
+        i=senders,
+        j=np.tile(np.arange(size), size) if dense else rng.integers(size, size=len(senders)),
     )
-    loop.w = rng.normal(0, 0.5 / np.sqrt(synapses_each), len(sources))
+    loop.w = rng.normal(0, 0.5 / np.sqrt(synapses_each), len(senders))
     counts = b2.SpikeMonitor(cells)
     return b2.Network(cells, loop, counts), [loop.w, cells.drive], counts
 
