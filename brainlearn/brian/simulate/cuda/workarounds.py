@@ -68,7 +68,8 @@ def patch_sources(net: Network, folder: Path) -> None:
     (folder / "network.cu").write_text(re.sub(_RING_STEP, "", loop))
     for source in folder.glob("code_objects/before_run_*_push_spikes.cu"):
         # The Thrust of CUDA 13.2 and later does not declare this name along with its algorithms.
-        source.write_text(_patched(r"thrust::pair<itr, itr>", "auto", source.read_text()))
+        # Only pathways whose delays may differ use it, and one that is missed does not compile.
+        source.write_text(source.read_text().replace("thrust::pair<itr, itr>", "auto"))
     for obj in net.sorted_objects:
         if obj.active and isinstance(obj, SynapticPathway | Thresholder | SpikeGeneratorGroup):
             source = folder / "code_objects" / f"{obj.codeobj.name}.cu"
