@@ -118,7 +118,8 @@ class TaskWriter:
                 lines = walk.row_by_row(sharing.one_warp)
             else:
                 lines = walk.column_by_column(sharing.rows_are_independent)
-        task = self._task(loop, body, lines, walk.warps, events)
+        opening = [] if sharing.needs_no_list else walk.opening()
+        task = self._task(loop, body, [*opening, *lines], walk.warps, events)
         if not mailboxes:
             return [task]
         # Posting leaves the targets alone, so that several pathways can do it at once.

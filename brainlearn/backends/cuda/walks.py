@@ -44,7 +44,7 @@ class Walk:
         self._together.append(statement.replace("@", name))
         return f"{name} += {value};"
 
-    def _rows(self) -> list[str]:
+    def opening(self) -> list[str]:
         if self._events:
             return [
                 f"const auto& events = at.lists().{self._events};",
@@ -88,14 +88,14 @@ class Walk:
             first, end = f"{starts}[row]", f"{starts}[row + 1]"
         header = f"for (int element = {first}, end = {end}; element < end; ++element)"
         elements = ["#pragma unroll 1", *braced(header, self._body.opening[Level.ELEMENT])]
-        return [*self._rows(), *braced("if (!lane())", self._each_row(elements))]
+        return braced("if (!lane())", self._each_row(elements))
 
     def synapses(self) -> list[str]:
         assert self._loop.starts is not None
         self.warps = warps_for(self._loop.columns // _SOURCES_PER_EVENT, self._most)
         starts = self._body.pointer(self._loop.starts)
         own = [*self._body.opening[Level.ROW], *self._body.opening[Level.ELEMENT]]
-        return self._rows() + braced(
+        return braced(
             f"for (Synapses<{self.warps}> due(events, {starts}, warp); due.next(); __syncwarp())",
             [
                 "const int row = due.row, element = due.element;",
@@ -119,8 +119,7 @@ class Walk:
         return [events, *braced("for (int row; events.next(row);)", [*row, *self._together])]
 
     def row_by_row(self, ordered: bool) -> list[str]:
-        columns = self._each_column([*self._element(), *["__syncwarp();"] * ordered])
-        return [*self._rows(), *self._each_row(columns)]
+        return self._each_row(self._each_column([*self._element(), *["__syncwarp();"] * ordered]))
 
     def column_by_column(self, rows_are_independent: bool) -> list[str]:
         """With warps to spare, several teams of them share the rows."""
@@ -129,7 +128,7 @@ class Walk:
         rows = self._each_row(self._element(), f"warp / {across}", teams)
         lines = self._each_column(["#pragma unroll 4", *rows], f"warp % {across}")
         self.warps = across * teams
-        return [*self._rows(), *lines]
+        return lines
 
     def column_sums(self) -> list[str]:
         """Rows past the last repeat it and count for nothing, so no read waits behind a branch."""
@@ -147,8 +146,7 @@ class Walk:
         each = braced(f"for (int place = done; place < done + {batch}; ++place)", row)
         batches = f"for (int done = 0; done < rows; done += {batch})"
         sums = ["#pragma unroll 1", *braced(batches, ["#pragma unroll", *each])]
-        columns = self._each_column(self._in_range([*before, *sums, *after]))
-        return [*self._rows(), "if (!rows) return;", *columns]
+        return ["if (!rows) return;", *self._each_column(self._in_range([*before, *sums, *after]))]
 
     def row_sums(self) -> list[str]:
         """A warp reads several whole rows before it adds up any. Rows past the last repeat it."""
@@ -178,4 +176,4 @@ class Walk:
             *braced(f"if (lane() < {batch} && done + lane() < rows)", adding),
         ]
         header = f"for (int done = warp * {batch}; done < rows; done += {self.warps * batch})"
-        return [*self._rows(), "#pragma unroll 1", *braced(header, lines)]
+        return ["#pragma unroll 1", *braced(header, lines)]
