@@ -1,4 +1,4 @@
-"""On a GPU, time a training step beside JAX, and one trial of a large network beside brian2cuda."""
+"""On a GPU, time steps beside JAX and torch.compile, and one large trial beside brian2cuda."""
 
 import argparse
 
@@ -47,16 +47,21 @@ def profile(key):
 
 def training(keys):
     print("\n| ms for a step | brainlearn | in a graph | JAX, unrolled 1, 10, 40 times", end="")
-    print(" | ratio | in a graph | first losses |\n" + "|---" * 7 + "|")
+    print(" | torch.compile | ratio | in a graph | first losses |\n" + "|---" * 8 + "|")
     for c in map(task, keys):
         ours = {
-            name: contender(training_step, "workloads", c, device="cuda", captured=captured)
+            name: contender(
+                training_step, "workloads", c, device="cuda", backend="cuda", captured=captured
+            )
             for name, captured in {"default": False, "graph": True}.items()
         }
-        times = race(ours | {unroll: jax(c, unroll) for unroll in UNROLLED})
-        best = min(times[unroll].ms for unroll in UNROLLED)
+        peers = {unroll: jax(c, unroll) for unroll in UNROLLED}
+        peers["torch"] = contender(training_step, "peer_torch", c, device="cuda", compiled_steps=10)
+        times = race(ours | peers)
+        best = min(times[name].ms for name in peers)
         cells = [f"{times[name].ms:.2f}" for name in ours]
         cells.append(", ".join(f"{times[unroll].ms:.2f}" for unroll in UNROLLED))
+        cells.append(f"{times['torch'].ms:.2f}")
         cells += [f"{best / times[name].ms:.2f}" for name in ours]
         cells.append(", ".join(f"{times[name].first[0]:.4f}" for name in ("default", 1)))
         print(f"| {c.key} | {' | '.join(cells)} |", flush=True)
@@ -69,7 +74,7 @@ def large_networks(kinds):
     print(" | ratio | Hz, ours and theirs |\n" + "|---" * 5 + "|")
     for kind in kinds:
         theirs = {bits: contender(in_brian2cuda, kind, CORTEX_CELLS, bits) for bits in (32, 64)}
-        ours = contender(cortex.ours, kind, False, CORTEX_CELLS, "cuda")
+        ours = contender(cortex.ours, kind, False, CORTEX_CELLS, "cuda", backend="cuda")
         own, single, double = race({"ours": ours} | theirs, rounds=3, repeats=1).values()
         rate = single.first.spikes / CORTEX_CELLS / float(cortex.DURATION)
         cells = f"{own.ms:.0f} | {single.ms:.0f}, {double.ms:.0f}"
